@@ -1,0 +1,3 @@
+from refgen.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,91 @@
+"""The prepared data set folder."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from refgen.data.records import Annotations, Photo, Referent, Region
+from refgen.errors import require, suggestion
+from refgen.files import digest, read_bytes, read_versioned, write_json, write_text
+
+FORMAT = 1
+MANIFEST = "dataset.json"
+_ANNOTATIONS = "annotations.json"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A folder written by `refgen prepare`. Its annotations are read on first use."""
+
+    path: Path
+    name: str
+    fingerprint: str
+    toy: bool
+    images: Path | None
+
+    @classmethod
+    def open(cls, path: str | Path) -> "Dataset":
+        path = Path(path)
+        require(
+            (path / MANIFEST).is_file(),
+            f"{path} is not a prepared data set: it has no {MANIFEST}. "
+            "Make one with: refgen prepare SOURCE --out DATA",
+        )
+        manifest = read_versioned(path / MANIFEST, FORMAT, ("name", "fingerprint", "toy", "images"))
+        images = path / manifest["images"] if manifest["images"] else None
+        return cls(path, manifest["name"], manifest["fingerprint"], manifest["toy"], images)
+
+    @property
+    def label(self) -> str:
+        """The name to show beside any number from this data."""
+        return f"{self.name} (toy scenes)" if self.toy else self.name
+
+    @cached_property
+    def annotations(self) -> Annotations:
+        file = self.path / _ANNOTATIONS
+        content = read_bytes(file)
+        require(
+            digest(content) == self.fingerprint,
+            f"{file} is cut short or was edited: it does not match its fingerprint. "
+            "Restore it, or run refgen prepare into a new folder.",
+        )
+        tables = json.loads(content)
+        return Annotations.of(
+            [Photo(*row) for row in tables["photos"]],
+            [Region(key, image, tuple(box), *rest) for key, image, box, *rest in tables["regions"]],
+            [Referent(*row[:4], tuple(row[4])) for row in tables["referents"]],  # type: ignore[call-arg,arg-type]
+            dict(tables["categories"]),
+        )
+
+    @cached_property
+    def splits(self) -> dict[str, list[Referent]]:
+        return self.annotations.splits()
+
+    def split(self, name: str) -> list[Referent]:
+        """The referents of one split, in order of `ref_id`."""
+        require(
+            name in self.splits,
+            f"{self.path} has no split '{name}'. It has: {', '.join(self.splits)}.{suggestion(name, self.splits)}",
+        )
+        return self.splits[name]
+
+
+def serialise(annotations: Annotations) -> str:
+    """The stored form of the annotations. Its digest is the data set's fingerprint."""
+    tables = {
+        "format": FORMAT,
+        "photos": list(annotations.photos.values()),
+        "regions": list(annotations.regions.values()),
+        "referents": annotations.referents,
+        "categories": list(annotations.categories.items()),
+    }
+    return json.dumps(tables, separators=(",", ":"))
+
+
+def write_dataset(folder: Path, serialised: str, *, name: str, toy: bool, images: str | None) -> None:
+    """`images` is an absolute path, or one relative to `folder`."""
+    write_text(folder / _ANNOTATIONS, serialised)
+    manifest: dict[str, Any] = {"name": name, "fingerprint": digest(serialised), "toy": toy, "images": images}
+    write_json(folder / MANIFEST, {"format": FORMAT, **manifest})

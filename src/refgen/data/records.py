@@ -1,0 +1,74 @@
+"""What every annotation format is read into."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+Box = tuple[float, float, float, float]
+"""x, y, width and height, in pixels of the annotated image size."""
+
+_SPLIT_ORDER = {"train": 0, "val": 1}
+
+
+class Photo(NamedTuple):
+    id: int
+    file_name: str
+    width: int
+    height: int
+
+
+class Region(NamedTuple):
+    """An annotated object, referred to or not."""
+
+    id: int
+    image_id: int
+    box: Box
+    category_id: int | None
+    crowd: bool = False
+
+
+class Referent(NamedTuple):
+    """An object with its tokenised reference expressions."""
+
+    ref_id: int
+    object_id: int
+    image_id: int
+    split: str
+    references: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """Every table is in order of id, so equal content has an equal fingerprint."""
+
+    photos: dict[int, Photo]
+    regions: dict[int, Region]
+    referents: list[Referent]
+    categories: dict[int, str]
+
+    @classmethod
+    def of(
+        cls, photos: list[Photo], regions: list[Region], referents: list[Referent], categories: dict[int, str]
+    ) -> "Annotations":
+        return cls(
+            {photo.id: photo for photo in sorted(photos)},
+            {region.id: region for region in sorted(regions)},
+            sorted(referents),
+            dict(sorted(categories.items())),
+        )
+
+    def on_images(self, image_ids: Collection[int]) -> "Annotations":
+        """Only what stands on these images."""
+        return replace(
+            self,
+            photos={key: photo for key, photo in self.photos.items() if key in image_ids},
+            regions={key: region for key, region in self.regions.items() if region.image_id in image_ids},
+            referents=[referent for referent in self.referents if referent.image_id in image_ids],
+        )
+
+    def splits(self) -> dict[str, list[Referent]]:
+        """Referents by split: train, val, then the others in alphabetical order."""
+        grouped: dict[str, list[Referent]] = {}
+        for referent in self.referents:
+            grouped.setdefault(referent.split, []).append(referent)
+        return dict(sorted(grouped.items(), key=lambda item: (_SPLIT_ORDER.get(item[0], 2), item[0])))

@@ -1,0 +1,1 @@
+"""From photos to cached features: image loading, crops, backbones and the cache."""

@@ -1,0 +1,97 @@
+"""Backbones turn a photo and its boxes into vectors. These need no network; `networks.py` has timm's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from refgen.data.records import Annotations, Photo, Region
+from refgen.errors import require
+from refgen.features.images import ImageLoader, region_view, whole_view
+from refgen.files import digest, read_bytes
+
+DEFAULT_BACKBONE = "resnet152.tv_in1k"
+LABELS = "labels"
+THUMBNAIL = "thumbnail"
+
+
+class Backbone(ABC):
+    """Each method's `regions` may hold None, which stands for the whole image."""
+
+    name: str
+    fingerprint: str
+    """Equal only for backbones that give the same features."""
+
+    @abstractmethod
+    def keys(self, photo: Photo, regions: Sequence[Region | None]) -> list[str]:
+        """For each region, a digest of all that its features depend on, apart from the backbone."""
+
+    @abstractmethod
+    def inputs(self, photo: Photo, regions: Sequence[Region | None]) -> np.ndarray:
+        """What `embed` needs, one row per region. Called from several threads at once."""
+
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
+        """Features `[rows, width]`."""
+        return inputs
+
+
+class PixelBackbone(Backbone):
+    """Looks at squares of `side` pixels, cut from the photos in `folder`."""
+
+    def __init__(self, folder: Path, side: int, fill: tuple[int, ...]) -> None:
+        self.folder, self.side, self.fill = folder, side, fill
+        self._loader = ImageLoader()
+
+    def keys(self, photo: Photo, regions: Sequence[Region | None]) -> list[str]:
+        pixels = digest(read_bytes(self.folder / photo.file_name), f"{photo.width}x{photo.height}")
+        return [digest(pixels, repr(tuple(map(float, region.box)))) if region else pixels for region in regions]
+
+    def inputs(self, photo: Photo, regions: Sequence[Region | None]) -> np.ndarray:
+        image = self._loader.load(self.folder / photo.file_name, (photo.width, photo.height))
+        return np.stack(
+            [
+                region_view(image, region.box, self.side, self.fill) if region else whole_view(image, self.side)
+                for region in regions
+            ]
+        )
+
+
+class Thumbnail(PixelBackbone):
+    """8×8 pixels, from −1 to 1. Enough for the toy scenes."""
+
+    name = THUMBNAIL
+    fingerprint = digest(THUMBNAIL, "8")
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder, side=8, fill=(128, 128, 128))
+
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs.reshape(len(inputs), -1) / 127.5 - 1
+
+
+class Labels(Backbone):
+    """No pixels: a region is its gold category, and an image is the set of categories annotated in it."""
+
+    name = LABELS
+
+    def __init__(self, annotations: Annotations) -> None:
+        require(
+            annotations.categories,
+            "The labels backbone needs categories, and this data set has none. Use a backbone that sees pixels.",
+        )
+        self.fingerprint = digest(LABELS, *annotations.categories.values())
+        self._column = {key: column for column, key in enumerate(annotations.categories)}
+        self._present: dict[int, set[int | None]] = {key: set() for key in annotations.photos}
+        for region in annotations.regions.values():
+            self._present[region.image_id].add(region.category_id)
+
+    def keys(self, photo: Photo, regions: Sequence[Region | None]) -> list[str]:
+        return [digest(row.tobytes()) for row in self.inputs(photo, regions)]
+
+    def inputs(self, photo: Photo, regions: Sequence[Region | None]) -> np.ndarray:
+        rows = np.zeros((len(regions), len(self._column)), dtype=np.uint8)
+        for row, region in zip(rows, regions, strict=True):
+            categories = {region.category_id} if region else self._present[photo.id]
+            row[[self._column[key] for key in categories if key is not None]] = 1
+        return rows

@@ -1,0 +1,78 @@
+"""The feature cache: `DATA/features/<name>/`, with whole images by image and regions by object."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from refgen.data.dataset import Dataset
+from refgen.errors import RefgenError, first_line, require
+from refgen.files import read_versioned
+
+FORMAT = 1
+MANIFEST = "features.json"
+BLOCKS = ("images", "regions")
+INDEX = np.dtype([("id", "<i8"), ("key", "S16")])
+"""One entry per row of a block: the image's or object's id, and the digest of what the backbone saw."""
+
+_NAME = re.compile(r"\w[\w.+-]*")
+
+
+def cache_folder(dataset: Dataset, name: str) -> Path:
+    require(_NAME.fullmatch(name), f"'{name}' cannot name a backbone. Use letters, digits and . _ + - only.")
+    return dataset.path / "features" / name
+
+
+@dataclass(frozen=True)
+class Block:
+    index: np.ndarray
+    values: np.ndarray
+    """`[rows, width]` float16, memory-mapped."""
+
+    def rows_of(self, ids: list[int]) -> np.ndarray:
+        order = np.argsort(self.index["id"])
+        return order[np.searchsorted(self.index["id"], ids, sorter=order)]
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    path: Path
+    backbone: str
+    fingerprint: str
+    dataset: str
+    """The fingerprint of the data set that it was extracted for."""
+
+    @classmethod
+    def at(cls, path: Path) -> "FeatureCache":
+        manifest = read_versioned(path / MANIFEST, FORMAT, ("backbone", "fingerprint", "dataset"))
+        return cls(path, manifest["backbone"], manifest["fingerprint"], manifest["dataset"])
+
+    @classmethod
+    def open(cls, dataset: Dataset, name: str) -> "FeatureCache":
+        path = cache_folder(dataset, name)
+        others = ", ".join(sorted(found.parent.name for found in path.parent.glob(f"*/{MANIFEST}"))) or "none"
+        require(
+            (path / MANIFEST).is_file(),
+            f"{dataset.path} has no finished '{name}' features (it has: {others}). "
+            f"Run: refgen extract {dataset.path} --backbone {name}",
+        )
+        cache = cls.at(path)
+        require(
+            cache.dataset == dataset.fingerprint,
+            f"{path} was extracted for other annotations. Move it away and run refgen extract again.",
+        )
+        return cache
+
+    def block(self, name: str) -> Block:
+        # Copy-on-write, since torch wants arrays that it could write to. Nothing does.
+        return Block(self._load(f"{name}.index.npy"), self._load(f"{name}.npy"))
+
+    def _load(self, name: str) -> np.ndarray:
+        try:
+            return np.load(self.path / name, mmap_mode="c")
+        except (OSError, ValueError, EOFError) as error:
+            raise RefgenError(
+                f"{self.path / name} is missing or cut short ({first_line(error)}). "
+                f"Delete {self.path} and run refgen extract again."
+            ) from error

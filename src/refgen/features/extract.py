@@ -1,0 +1,190 @@
+"""`refgen extract`: fill a feature cache, a few photos at a time, so that a kill loses little."""
+
+import logging
+import os
+import shutil
+import zipfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Photo, Region
+from refgen.errors import RefgenError, require
+from refgen.features.backbones import LABELS, THUMBNAIL, Backbone, Labels, Thumbnail
+from refgen.features.cache import BLOCKS, FORMAT, INDEX, MANIFEST, FeatureCache, cache_folder
+from refgen.files import atomic_file, locked, remove_partials, write_json
+
+log = logging.getLogger(__name__)
+
+PHOTOS_PER_PART = 64
+_MAX_THREADS = 16
+
+Views = tuple[Photo, list[Region | None]]
+"""A photo and what to extract from it: None for the whole image, then its referred regions."""
+
+
+def extract(
+    dataset: Dataset,
+    backbone: str,
+    *,
+    images: Path | None = None,
+    weights: Path | None = None,
+    name: str | None = None,
+    device: str = "auto",
+) -> FeatureCache:
+    """Make the cache `name` (by default the backbone's) unless it is finished already."""
+    name = name or backbone
+    folder = cache_folder(dataset, name)
+    if (folder / MANIFEST).is_file():
+        cache = FeatureCache.open(dataset, name)
+        require(
+            cache.backbone == backbone
+            and not (weights and _backbone(backbone, dataset, images, weights, device).fingerprint != cache.fingerprint),
+            f"{folder} holds features of {cache.backbone} with other weights. Give the new ones another --name.",
+        )
+        return cache
+    model = _backbone(backbone, dataset, images, weights, device)
+    with locked(folder):
+        remove_partials(folder)
+        parts = _extract_parts(dataset, model, folder / "parts" / model.fingerprint)
+        for block in BLOCKS:
+            _assemble(parts, block, folder)
+        manifest = {"backbone": backbone, "fingerprint": model.fingerprint, "dataset": dataset.fingerprint}
+        write_json(folder / MANIFEST, {"format": FORMAT, **manifest})
+        shutil.rmtree(folder / "parts")
+    return FeatureCache.open(dataset, name)
+
+
+def _backbone(name: str, dataset: Dataset, images: Path | None, weights: Path | None, device: str) -> Backbone:
+    require(not (weights and name in (LABELS, THUMBNAIL)), f"The {name} backbone has no weights. Leave out --weights.")
+    if name == LABELS:
+        return Labels(dataset.annotations)
+    folder = images or dataset.images
+    if folder is None or not folder.is_dir():
+        raise RefgenError(
+            f"The backbone {name} needs the photos of {dataset.path}"
+            + (f", and {folder} is not a folder. " if folder else ". ")
+            + "Give their folder with --images DIR, or use the labels backbone, which needs none."
+        )
+    if name == THUMBNAIL:
+        return Thumbnail(folder)
+    from refgen.features.networks import Network  # imports torch
+
+    return Network(name, folder, weights, device)
+
+
+def _views(dataset: Dataset) -> list[Views]:
+    annotations = dataset.annotations
+    wanted: dict[int, list[Region | None]] = {}
+    for key in sorted({referent.object_id for referent in annotations.referents}):
+        region = annotations.regions[key]
+        wanted.setdefault(region.image_id, [None]).append(region)
+    return [(annotations.photos[key], wanted[key]) for key in sorted(wanted)]
+
+
+def _known_rows(dataset: Dataset, backbone: Backbone) -> dict[bytes, tuple[np.ndarray, int]]:
+    """The rows that this backbone has computed for the data sets that stand beside this one, by key."""
+    known: dict[bytes, tuple[np.ndarray, int]] = {}
+    for manifest in sorted(dataset.path.absolute().parent.glob(f"*/features/*/{MANIFEST}")):
+        try:
+            cache = FeatureCache.at(manifest.parent)
+            blocks = [cache.block(name) for name in BLOCKS if cache.fingerprint == backbone.fingerprint]
+        except RefgenError as error:
+            log.warning("Not reusing %s: %s", manifest.parent, error)
+            continue
+        for block in blocks:
+            known.update((key, (block.values, row)) for row, key in enumerate(block.index["key"].tolist()))
+    return known
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """One photo, ready for the backbone. `inputs` has a row for each key that is not known yet."""
+
+    ids: list[int]
+    keys: list[bytes]
+    inputs: np.ndarray | None
+
+
+def _extract_parts(dataset: Dataset, backbone: Backbone, folder: Path) -> list[Path]:
+    views = _views(dataset)
+    starts = range(0, len(views), PHOTOS_PER_PART)
+    parts = {folder / f"{start:08d}.npz": views[start : start + PHOTOS_PER_PART] for start in starts}
+    pending = {path: chunk for path, chunk in parts.items() if not zipfile.is_zipfile(path)}
+    known = _known_rows(dataset, backbone)
+    reused = 0
+    done = len(views) - sum(map(len, pending.values()))
+    with tqdm(desc=backbone.name, total=len(views), initial=done, unit=" photos", mininterval=1) as progress:
+        for path, photos in zip(pending, _load_ahead(list(pending.values()), backbone, known), strict=True):
+            _write_part(path, photos, backbone, known)
+            reused += sum(key in known for photo in photos for key in photo.keys)
+            progress.update(len(photos))
+    if reused:
+        log.info("Copied %s feature rows from the data sets beside %s.", f"{reused:,}", dataset.path)
+    return list(parts)
+
+
+def _load_ahead(
+    chunks: Sequence[list[Views]], backbone: Backbone, known: dict[bytes, tuple[np.ndarray, int]]
+) -> Iterator[list[_Loaded]]:
+    """Decode each photo once, in threads, one chunk ahead of the network."""
+
+    def load(views: Views) -> _Loaded:
+        photo, regions = views
+        keys = [key.encode() for key in backbone.keys(photo, regions)]
+        new = [region for region, key in zip(regions, keys, strict=True) if key not in known]
+        ids = [region.id if region else photo.id for region in regions]
+        return _Loaded(ids, keys, backbone.inputs(photo, new) if new else None)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        ahead = pool.map(load, chunks[0] if chunks else [])
+        for following in [*chunks[1:], []][: len(chunks)]:
+            ready = list(ahead)
+            ahead = pool.map(load, following)
+            yield ready
+
+
+def _write_part(
+    path: Path, photos: list[_Loaded], backbone: Backbone, known: dict[bytes, tuple[np.ndarray, int]]
+) -> None:
+    inputs = [photo.inputs for photo in photos if photo.inputs is not None]
+    computed = iter(backbone.embed(np.concatenate(inputs)) if inputs else ())
+    index = np.array([entry for photo in photos for entry in zip(photo.ids, photo.keys, strict=True)], INDEX)
+    rows = [known[key][0][known[key][1]] if key in known else next(computed) for key in index["key"].tolist()]
+    values = np.stack(rows)
+    require(
+        np.abs(values).max() <= np.finfo(np.float16).max,
+        f"{backbone.name} gives features that are not finite in float16. Check its weights.",
+    )
+    values = values.astype(np.float16)
+    whole = np.array([position == 0 for photo in photos for position in range(len(photo.ids))])
+    with atomic_file(path) as file:
+        np.savez(
+            file,
+            images=values[whole],
+            images_index=index[whole],
+            regions=values[~whole],
+            regions_index=index[~whole],
+        )
+
+
+def _assemble(parts: list[Path], block: str, folder: Path) -> None:
+    """Join the parts of one block, holding one part in memory at a time."""
+
+    def read(path: Path, key: str) -> np.ndarray:
+        with np.load(path) as part:
+            return part[key]
+
+    index = np.concatenate([read(path, f"{block}_index") for path in parts])
+    with atomic_file(folder / f"{block}.index.npy") as file:
+        np.save(file, index)
+    shape = len(index), read(parts[0], block).shape[1]
+    with atomic_file(folder / f"{block}.npy") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f2", "fortran_order": False, "shape": shape})
+        for path in parts:
+            file.write(read(path, block).tobytes())

@@ -1,0 +1,38 @@
+"""What the machine at hand does fast."""
+
+import ctypes
+import platform
+
+import torch
+
+from refgen.errors import RefgenError, first_line
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise RefgenError(f"--device {name} cannot be used ({first_line(error)}). Try auto or cpu.") from error
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether bfloat16 products run in hardware. Emulated, they are ten times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return device.type == "cpu" and probe is not None and bool(probe())
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large freed blocks, for the rest of this process.
+
+    By default it hands each back to the kernel, and the next step pays a page fault for every 4 kB of them.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -1,0 +1,1 @@
+"""Scores of expressions as text. Nothing here imports torch."""

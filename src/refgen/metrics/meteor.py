@@ -1,0 +1,147 @@
+"""METEOR 1.5: pycocoevalcap's Java program, behind a pipe that cannot lose step."""
+
+import contextlib
+import importlib.util
+import queue
+import shutil
+import subprocess
+import tempfile
+import threading
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+from refgen.errors import RefgenError
+
+NO_JAVA = "METEOR needs Java, and there is no `java` on the PATH. Install a Java runtime (8 or later)"
+
+Pair = tuple[str, Sequence[str]]
+"""An expression and its references."""
+
+_JAVA_OPTIONS = (
+    "-Xmx2G",
+    "-XX:+UseSerialGC",  # the parallel collectors hold far more memory for no gain here
+    "-Dfile.encoding=UTF-8",
+    "-Duser.language=en",  # or some locales print decimal commas
+    "-Duser.country=US",
+)
+
+
+class MeteorError(RefgenError):
+    """The Java program is missing, died, hung or answered nonsense."""
+
+
+def has_java() -> bool:
+    return shutil.which("java") is not None
+
+
+class MeteorProcess:
+    """One Java process, started on first use and kept, since starting takes seconds.
+
+    After one failure every call fails alike: an answer could belong to an earlier question.
+    """
+
+    def __init__(self, timeout: float = 300) -> None:
+        self._timeout = timeout
+        self._process: subprocess.Popen[bytes] | None = None
+        self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._failure: MeteorError | None = None
+
+    def __enter__(self) -> "MeteorProcess":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Let Java load its tables in the background. Calling this is optional."""
+        if self._process:
+            return
+        if not has_java():
+            raise MeteorError(f"{NO_JAVA}.")
+        package = importlib.util.find_spec("pycocoevalcap.meteor.meteor")
+        assert package and package.origin
+        jar = Path(package.origin).with_name("meteor-1.5.jar")
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
+        try:
+            self._process = subprocess.Popen(
+                ["java", *_JAVA_OPTIONS, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                start_new_session=True,  # Ctrl-C is ours to handle; Java ends when its input closes
+            )
+        except OSError as error:
+            raise MeteorError(f"METEOR failed: Java cannot start ({error}). Check `java -version`.") from error
+        self._stop = weakref.finalize(self, _stop, self._process, self._errors)
+        self._answers = queue.SimpleQueue()
+        threading.Thread(target=_read_lines, args=(self._process.stdout, self._answers), daemon=True).start()
+
+    def close(self) -> None:
+        if self._process:
+            self._stop()
+            self._process = None
+
+    def score(self, pairs: Sequence[Pair]) -> tuple[float, list[float]]:
+        """The corpus score, which is not a mean, and each pair's own."""
+        questions = [" ||| ".join(["SCORE", *map(_clean, refs), _clean(text)]) for text, refs in pairs]
+        statistics = self._ask(questions, len(pairs))
+        answers = self._ask([" ||| ".join(["EVAL", *statistics])], len(pairs) + 1)
+        try:
+            scores = [float(answer) for answer in answers]
+        except ValueError as error:
+            raise self._fail(f"its answer is no number ({error})") from error
+        if not all(0 <= score <= 1 for score in scores):
+            raise self._fail("it gave a score outside 0 to 1")
+        return scores[-1], scores[:-1]
+
+    def _ask(self, questions: list[str], answers: int) -> list[str]:
+        if self._failure:
+            raise self._failure
+        self.start()
+        assert self._process
+        # Written from a thread, so that the time limit also holds when Java stops reading.
+        content = "".join(f"{question}\n" for question in questions).encode()
+        threading.Thread(target=_write, args=(self._process.stdin, content), daemon=True).start()
+        return [self._answer() for _ in range(answers)]
+
+    def _answer(self) -> str:
+        try:
+            line = self._answers.get(timeout=self._timeout)
+        except queue.Empty:
+            raise self._fail(f"Java gave no answer in {self._timeout:g} s") from None
+        if not line:
+            self._errors.seek(0)
+            said = self._errors.readline().decode(errors="replace").strip()
+            raise self._fail(f"Java stopped ({said or 'with no message'})")
+        return line.decode(errors="replace").strip()
+
+    def _fail(self, cause: str) -> MeteorError:
+        self.close()
+        self._failure = MeteorError(f"METEOR failed: {cause}. Check that `java -version` works and 2 GB are free.")
+        return self._failure
+
+
+def _clean(text: str) -> str:
+    """The protocol ends a question at a newline and a field at `|||`."""
+    return " ".join(text.replace("|", " ").split())
+
+
+def _write(pipe: IO[bytes], content: bytes) -> None:
+    with contextlib.suppress(OSError, ValueError):  # Java died, which the reading side reports
+        pipe.write(content)
+        pipe.flush()
+
+
+def _read_lines(pipe: IO[bytes], lines: "queue.SimpleQueue[bytes]") -> None:
+    with pipe:
+        for line in pipe:
+            lines.put(line)
+    lines.put(b"")
+
+
+def _stop(process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> None:
+    process.kill()
+    process.wait()
+    errors.close()

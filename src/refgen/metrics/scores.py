@@ -1,0 +1,80 @@
+"""Every score of a set of expressions against their references."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from refgen.data.records import Referent
+from refgen.metrics.distinctness import duplicate_rate
+from refgen.metrics.diversity import diversity
+from refgen.metrics.meteor import MeteorError, MeteorProcess
+from refgen.text import normalise
+
+log = logging.getLogger(__name__)
+
+Scores = dict[str, float | None]
+
+
+class Scorer:
+    """Scores with one METEOR process, and carries on without METEOR where Java is missing or fails."""
+
+    def __init__(self) -> None:
+        self.meteor = MeteorProcess()
+        self._without_meteor = False
+
+    def __enter__(self) -> "Scorer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.meteor.close()
+
+    def start(self) -> None:
+        """Start Java in the background, or say now that METEOR will be missing."""
+        if self._without_meteor:
+            return
+        try:
+            self.meteor.start()
+        except MeteorError as error:
+            self._give_up(error)
+
+    def score(self, referents: Sequence[Referent], predictions: Mapping[int, str], *, meteor: bool = True) -> Scores:
+        """Scores over `referents`, each of which needs a prediction. One that is undefined is None."""
+        if meteor:
+            self.start()
+        referents = sorted(referents)
+        expressions = [normalise(predictions[referent.ref_id]) for referent in referents]
+        references = {row: list(referent.references) for row, referent in enumerate(referents)}
+        candidates = {row: [expression] for row, expression in enumerate(expressions)}
+        bleu = Bleu(4).compute_score(references, candidates, verbose=0)[0]
+        return {
+            "referents": len(referents),
+            "cider": _cider(references, candidates),
+            **{f"bleu_{order}": float(value) for order, value in enumerate(bleu, 1)},
+            "meteor": self._meteor(referents, expressions) if meteor else None,
+            "rouge_l": float(Rouge().compute_score(references, candidates)[0]),
+            **diversity(expressions),
+            "duplicate_rate": duplicate_rate(referents, expressions),
+        }
+
+    def _meteor(self, referents: Sequence[Referent], expressions: Sequence[str]) -> float | None:
+        if self._without_meteor:
+            return None
+        try:
+            return self.meteor.score([(e, r.references) for e, r in zip(expressions, referents, strict=True)])[0]
+        except MeteorError as error:
+            self._give_up(error)
+            return None
+
+    def _give_up(self, error: MeteorError) -> None:
+        self._without_meteor = True
+        log.warning("%s Carrying on without METEOR.", error)
+
+
+def _cider(references: dict[int, list[str]], candidates: dict[int, list[str]]) -> float | None:
+    if len(references) < 2:
+        log.warning("CIDEr is undefined for one referent: it weighs each word by how few referents use it.")
+        return None
+    return float(Cider().compute_score(references, candidates)[0])

@@ -1,0 +1,74 @@
+"""`refgen score`: the scores of a predictions file, with the signature that says what they compare with."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from refgen import __version__
+from refgen.data.dataset import Dataset
+from refgen.data.predictions import Predictions
+from refgen.data.records import Referent
+from refgen.errors import RefgenError
+from refgen.features.backbones import LABELS
+from refgen.metrics.diversity import novelty
+from refgen.metrics.scores import Scorer, Scores
+from refgen.text import normalise
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SignedScores:
+    scores: Scores
+    signature: str
+
+
+def score_predictions(
+    predictions: Predictions, dataset: Dataset, scorer: Scorer, name: str | Path, *, meteor: bool = True
+) -> SignedScores:
+    """`name` is what messages call the predictions."""
+    referents = _referents(predictions, dataset, name)
+    scores = scorer.score(referents, predictions.expressions, meteor=meteor)
+    scores |= novelty(
+        [normalise(text) for text in predictions.expressions.values()],
+        [text for referent in referents for text in referent.references],
+        [text for referent in dataset.splits.get("train", []) for text in referent.references],
+    )
+    return SignedScores(scores, _signature(dataset, referents, predictions.origin))
+
+
+def _referents(predictions: Predictions, dataset: Dataset, name: str | Path) -> list[Referent]:
+    by_id = {referent.ref_id: referent for referent in dataset.annotations.referents}
+    if unknown := [key for key in predictions.expressions if key not in by_id]:
+        raise RefgenError(
+            f"{name}: ref_id {unknown[0]} is not in {dataset.path} ({len(unknown):,} such ids in all). "
+            "Give --data the data set that the predictions were made for."
+        )
+    if predictions.origin.get("dataset", dataset.fingerprint) != dataset.fingerprint:
+        log.warning("%s was made for other annotations than %s, where ids may mean other objects.", name, dataset.path)
+    referents = [by_id[key] for key in sorted(predictions.expressions)]
+    counts = Counter(referent.split for referent in referents)
+    if len(counts) > 1:
+        mix = ", ".join(f"{count:,} of {split}" for split, count in counts.items())
+        log.warning("%s mixes splits (%s). They are scored as one set.", name, mix)
+    for split, count in counts.items():
+        if missing := len(dataset.split(split)) - count:
+            log.warning("%s has nothing for %d referents of %s. They are not scored.", name, missing, split)
+    return referents
+
+
+def _signature(dataset: Dataset, referents: Sequence[Referent], origin: dict[str, str]) -> str:
+    splits = sorted({referent.split for referent in referents})
+    whole = sum(len(dataset.split(split)) for split in splits)
+    backbone = origin.get("backbone", "unknown")
+    fields = {
+        "data": f"{dataset.label}@{dataset.fingerprint}",
+        "split": "+".join(splits) + (f" ({len(referents)} of {whole})" if len(referents) < whole else ""),
+        "refs": f"{sum(len(referent.references) for referent in referents) / len(referents):.2f}",
+        "decoding": origin.get("decoding", "unknown"),
+        "backbone": f"{backbone} (gold labels, no pixels)" if backbone == LABELS else backbone,
+        "refgen": __version__,
+    }
+    return "|".join(f"{key}:{value}" for key, value in fields.items())

@@ -1,0 +1,84 @@
+"""Tokenising, and the vocabulary that turns words into ids."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from refgen.files import digest
+
+# END comes last, so the tokens that a candidate may not hold are always a prefix of the vocabulary.
+PAD, START, UNKNOWN, END = range(4)
+FIRST_WORD = 4
+SPECIAL_TOKENS = ("<pad>", "<start>", "<unknown>", "<end>")
+
+_PLAIN = re.compile(r"[a-z0-9 ]*")
+_SPLIT_BY_TREEBANK = frozenset({"cannot", "gimme", "gonna", "gotta", "lemme", "wanna"})
+_ASCII_FORMS = str.maketrans(
+    {"’": "'", "‘": "'", "“": '"', "”": '"', "…": " ", "–": " ", "—": " ", "|": " "},
+)
+# Treebank splits a full stop off the last word only. This finds the others, and spares "u.s." and "1.5".
+_INNER_FULL_STOP = re.compile(r"(?<!\.\w)\.+(?=\W|$)")
+_SYMBOLS_KEPT = frozenset("#$%&+=@")
+
+
+@cache
+def _treebank() -> Any:
+    from nltk.tokenize import NLTKWordTokenizer  # two seconds to import, and RefCOCO never needs it
+
+    return NLTKWordTokenizer()
+
+
+def tokenise(text: str) -> list[str]:
+    """Lower-cased Treebank tokens without punctuation. No token holds white space or `|`."""
+    text = text.lower()
+    if _PLAIN.fullmatch(text) and _SPLIT_BY_TREEBANK.isdisjoint(words := text.split()):
+        return words
+    text = "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
+    text = _INNER_FULL_STOP.sub(" ", unicodedata.normalize("NFC", text).translate(_ASCII_FORMS))
+    tokens = _treebank().tokenize(" ".join(text.split()))
+    return [token for token in tokens if token in _SYMBOLS_KEPT or any(c.isalnum() for c in token)]
+
+
+def normalise(text: str) -> str:
+    """`text` as its tokens, one space apart."""
+    return " ".join(tokenise(text))
+
+
+class Vocabulary:
+    """The special tokens, then `words`, each with its position as its id."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.words = tuple(words)
+        self.tokens = SPECIAL_TOKENS + self.words
+        self._ids = {word: index for index, word in enumerate(self.words, FIRST_WORD)}
+
+    @classmethod
+    def build(cls, expressions: Iterable[str], min_count: int = 1) -> "Vocabulary":
+        """The words used at least `min_count` times: commonest first, ties in alphabetical order.
+
+        So a vocabulary is a prefix of any other built from the same text with a lower count.
+        """
+        counts = Counter(word for expression in expressions for word in expression.split())
+        kept = (word for word, count in counts.items() if count >= min_count)
+        return cls(sorted(kept, key=lambda word: (-counts[word], word)))
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __contains__(self, word: str) -> bool:
+        return word in self._ids
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(*self.words)
+
+    def encode(self, expression: str) -> list[int]:
+        """The ids of a tokenised expression's words, with no end token."""
+        return [self._ids.get(word, UNKNOWN) for word in expression.split()]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The expression that `ids` spell, without end token and padding."""
+        return " ".join(self.tokens[index] for index in ids if index not in (PAD, END))
