@@ -44,7 +44,10 @@ def extract(
         cache = FeatureCache.open(dataset, name)
         require(
             cache.backbone == backbone
-            and not (weights and _backbone(backbone, dataset, images, weights, device).fingerprint != cache.fingerprint),
+            and not (
+                weights
+                and _backbone(backbone, dataset, images, weights, device).fingerprint != cache.fingerprint
+            ),
             f"{folder} holds features of {cache.backbone} with other weights. Give the new ones another --name.",
         )
         return cache
@@ -60,8 +63,13 @@ def extract(
     return FeatureCache.open(dataset, name)
 
 
-def _backbone(name: str, dataset: Dataset, images: Path | None, weights: Path | None, device: str) -> Backbone:
-    require(not (weights and name in (LABELS, THUMBNAIL)), f"The {name} backbone has no weights. Leave out --weights.")
+def _backbone(
+    name: str, dataset: Dataset, images: Path | None, weights: Path | None, device: str
+) -> Backbone:
+    require(
+        not (weights and name in (LABELS, THUMBNAIL)),
+        f"The {name} backbone has no weights. Leave out --weights.",
+    )
     if name == LABELS:
         return Labels(dataset.annotations)
     folder = images or dataset.images

@@ -1,0 +1,8 @@
+"""Rewards: a number for each candidate expression, for a whole batch at once."""
+
+from refgen.rewards.base import Context, Reward, WeightedSum
+from refgen.rewards.bleu import Bleu
+from refgen.rewards.cider import Cider
+from refgen.rewards.meteor import Meteor
+
+__all__ = ["Bleu", "Cider", "Context", "Meteor", "Reward", "WeightedSum"]

@@ -1,0 +1,15 @@
+# MLE + minimum risk (Eq. 8), from an MLE run given as --init_from. --strategy.alpha 1 is pure MRT.
+strategy:
+  class_path: refgen.strategies.MinimumRisk
+  init_args:
+    alpha: 0.9
+    candidates: 5  # the paper uses 8 on RefCOCO+
+    reward: cider
+    search: sampling
+    token_loss: cross_entropy
+optimizer:
+  lr: 5.0e-5
+trainer:
+  max_epochs: 10
+validation:
+  patience: 3

@@ -1,0 +1,45 @@
+"""The entry point: runs a command, and turns bad input into one message and a non-zero exit."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from refgen.cli.arguments import parse_arguments
+from refgen.errors import RefgenError
+
+
+class _Notices(logging.Handler):
+    """To stderr, above any progress bar, so that stdout holds results only."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    log, notices = logging.getLogger("refgen"), _Notices()
+    log.setLevel(logging.INFO)
+    log.addHandler(notices)
+    try:
+        arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
+        from refgen.cli import commands
+
+        getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (RefgenError, OSError) as error:
+        if os.environ.get("REFGEN_TRACEBACK"):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to continue.", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(notices)
+    return 0

@@ -1,0 +1,17 @@
+"""Greedy decoding."""
+
+from torch import Tensor
+
+from refgen.decoding.base import Search, word_by_word
+from refgen.models import Unrolling
+from refgen.models.unrolling import Step
+
+
+class Greedy(Search):
+    """The likeliest word at each step. Asked for several candidates, it gives copies of the one."""
+
+    def __call__(self, unrolling: Unrolling, n: int = 1) -> Tensor:
+        def likeliest(step: Step) -> Tensor:
+            return self.policy.logits(step.rows, step.position == 0).max(1).indices[step.index]
+
+        return word_by_word(unrolling, n, likeliest)

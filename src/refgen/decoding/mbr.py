@@ -1,0 +1,36 @@
+"""Minimum Bayes risk decoding."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from refgen.decoding.sampling import Sampling
+from refgen.errors import require
+from refgen.models import Batch, Unrolling
+from refgen.models.tokens import without_end
+from refgen.rewards import Reward
+
+
+class MinimumBayesRisk:
+    """Draws `samples` expressions and returns the one with the highest mean reward against each of the others.
+
+    Repeats count, since they are the estimate of an expression's probability. No reference is read.
+    """
+
+    def __init__(self, reward: Reward, samples: int, sampling: Sampling | None = None) -> None:
+        require(samples > 1, f"Minimum Bayes risk compares samples, and was given {samples}. Use 2 or more.")
+        self.reward, self.samples, self.sampling = reward, samples, sampling or Sampling()
+
+    def decode(self, unrolling: Unrolling, batch: Batch) -> Tensor:
+        """`[referents, max_length]`: one expression for each referent."""
+        return self.choose(self.sampling(unrolling, self.samples), batch)
+
+    def choose(self, samples: Tensor, batch: Batch) -> Tensor:
+        blind = replace(batch, targets=torch.zeros_like(batch.targets))
+        judges = without_end(samples).split(1, dim=1)
+        votes = torch.stack(
+            [self.reward(samples, replace(blind, references=judge)) for judge in judges], dim=-1
+        )
+        votes.diagonal(dim1=1, dim2=2).zero_()
+        return samples[torch.arange(len(samples), device=samples.device), votes.sum(-1).argmax(1)]

@@ -1,0 +1,75 @@
+"""The distribution over candidates. Drawing and scoring both go through it, so they cannot disagree."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from refgen.errors import require
+from refgen.models import Scored
+from refgen.text import END, FIRST_WORD
+
+_LEAST_EXACT_MASS = 0.01
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The speaker's distribution without special tokens or an empty expression, then tempered, then cut."""
+
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(0 < self.temperature < math.inf, f"temperature is {self.temperature}. It must be above 0.")
+        require(
+            self.top_k is None or self.top_k > 0, f"top_k is {self.top_k}. It must be at least 1, or unset."
+        )
+        require(0 < self.top_p <= 1, f"top_p is {self.top_p}. It must be above 0 and at most 1.")
+
+    def logits(self, rows: Tensor, first: Tensor | bool) -> Tensor:
+        """Unnormalised log-probabilities, −∞ where banned. `first` says which rows begin an expression."""
+        logits = rows / self.temperature
+        logits[:, :END] = -math.inf
+        logits[:, END].masked_fill_(_as_mask(first, rows), -math.inf)
+        if self.top_k is not None and self.top_k < logits.shape[1]:
+            logits = logits.masked_fill(logits < logits.topk(self.top_k).values[:, -1:], -math.inf)
+        if self.top_p < 1:
+            ranked = logits.detach().sort(descending=True).values
+            shares = ranked.softmax(1)
+            kept = (shares.cumsum(1) - shares < self.top_p).sum(1, keepdim=True)
+            logits = logits.masked_fill(logits < ranked.gather(1, (kept - 1).clamp(min=0)), -math.inf)
+        return logits
+
+    def log_probs(self, scored: Scored) -> Tensor:
+        """`[referents, n, max_length]`: each token's log-probability, and 0 outside the mask.
+
+        A token outside the top-k or top-p cut (an offline candidate, a reference) keeps a finite value.
+        """
+        return (scored.chosen() / self.temperature - self._log_mass(scored)).where(scored.mask, 0)
+
+    def entropy(self, scored: Scored) -> Tensor:
+        """The mean entropy of the next token at the scored positions, in nats."""
+        shares = self._scored_logits(scored).detach().softmax(1)
+        return (torch.special.entr(shares).sum(1)[scored.index] * scored.mask).sum() / scored.mask.sum()
+
+    def _scored_logits(self, scored: Scored) -> Tensor:
+        first = torch.zeros(len(scored.rows), dtype=torch.bool, device=scored.rows.device)
+        return self.logits(scored.rows, first.index_fill_(0, scored.index[..., 0].flatten(), True))
+
+    def _log_mass(self, scored: Scored) -> Tensor:
+        """The normaliser at each position."""
+        if scored.sparse and self == Policy():
+            # One minus the few banned columns, which reads no whole row. It is exact unless they hold nearly all.
+            columns = torch.arange(FIRST_WORD, device=scored.rows.device)
+            first = torch.arange(scored.tokens.shape[-1], device=columns.device)[:, None] == 0
+            banned = scored.read(columns).exp() * ((columns < END) | first)
+            mass = (1 - banned.sum(-1)).where(scored.mask, 1)
+            if mass.min() > _LEAST_EXACT_MASS:
+                return mass.log()
+        return self._scored_logits(scored).logsumexp(1)[scored.index]
+
+
+def _as_mask(first: Tensor | bool, rows: Tensor) -> Tensor:
+    return first if isinstance(first, Tensor) else rows.new_full((), first, dtype=torch.bool)

@@ -1,0 +1,85 @@
+"""The choice of decoder for `evaluate`, and the name that its files and signature carry."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from refgen import rewards
+from refgen.decoding import Beam, Greedy, MinimumBayesRisk, Policy, Sampling, Search
+from refgen.errors import require
+from refgen.rewards.names import reward_spec
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Greedy, unless one of `beam`, `sample` and `mbr` is set."""
+
+    beam: int | None = None
+    sample: bool = False
+    mbr: int | None = None
+    reward: str | None = None
+    policy: Policy = Policy()  # noqa: RUF009 - it is frozen
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        chosen = (self.beam is not None) + self.sample + (self.mbr is not None)
+        require(chosen <= 1, "--beam, --sample and --mbr are different decoders. Choose one.")
+        require(
+            self.random or (self.policy == Policy() and self.seed is None),
+            "--temperature, --top-k, --top-p and --seed shape random draws. Add --sample or --mbr N.",
+        )
+        require(
+            self.mbr is not None or self.reward is None, "--reward is what --mbr N agrees on. Add --mbr N."
+        )
+        require(0 <= (self.seed or 0) < 2**32, f"--seed is {self.seed}. It must be from 0 to {2**32 - 1}.")
+
+    @property
+    def random(self) -> bool:
+        return self.sample or self.mbr is not None
+
+    @property
+    def sequences(self) -> int:
+        """How many it holds for each referent."""
+        return self.beam or self.mbr or 1
+
+    @property
+    def name(self) -> str:
+        if not self.random:
+            return "greedy" if self.beam is None else f"beam{self.beam}"
+        reward = (self.reward or "cider").replace(" ", "").replace("*", "x").lower()
+        policy = self.policy
+        parts = [
+            "sample" if self.sample else f"mbr{self.mbr}-{reward}",
+            f"t{policy.temperature:g}" if policy.temperature != 1 else "",
+            f"k{policy.top_k}" if policy.top_k else "",
+            f"p{policy.top_p:g}" if policy.top_p != 1 else "",
+            f"seed{self.seed or 0}",
+        ]
+        return "-".join(filter(None, parts))
+
+    def build(
+        self, context: Callable[[], rewards.Context], device: torch.device
+    ) -> Search | MinimumBayesRisk:
+        if not self.random:
+            return Greedy() if self.beam is None else Beam(self.beam)
+        sampling = Sampling(**vars(self.policy))
+        if self.mbr is None:
+            return sampling
+        decoder = MinimumBayesRisk(_reward(reward_spec(self.reward or "cider")), self.mbr, sampling)
+        decoder.reward.prepare(context())
+        decoder.reward.to(device)
+        return decoder
+
+
+def _reward(spec: dict[str, Any]) -> rewards.Reward:
+    package, _, name = spec["class_path"].rpartition(".")
+    require(
+        package == rewards.__name__ and name in ("Cider", "Bleu", "Meteor", "WeightedSum"),
+        f"--reward {spec['class_path']}: evaluate takes cider, bleu, meteor and sums of them.",
+    )
+    arguments = dict(spec.get("init_args", {}))
+    if "rewards" in arguments:
+        arguments["rewards"] = [_reward(term) for term in arguments["rewards"]]
+    return getattr(rewards, name)(**arguments)

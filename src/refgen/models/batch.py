@@ -1,0 +1,110 @@
+"""One split as tensors, and the batches that are indexed out of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Referent
+from refgen.features.cache import FeatureCache
+from refgen.features.location import location_features
+from refgen.models.tokens import as_targets, encode_groups
+from refgen.text import Vocabulary
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One row per referent. A referent with fewer references than others has absent ones, never repeats."""
+
+    rows: Tensor
+    """`[referents]`: positions in the split, which is in order of `ref_id`."""
+    features: dict[str, Tensor]
+    """`region`, `image` and `location`, each `[referents, width]`."""
+    targets: Tensor
+    """`[referents, references, max_length]`: the references as sequences that the speaker can say."""
+    references: Tensor
+    """`[referents, references, words]`: whole and with no END. Each rare word has an id of its own."""
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> "Batch":
+        def move(tensor: Tensor) -> Tensor:
+            return tensor.to(device, non_blocking=non_blocking)
+
+        features = {name: move(block) for name, block in self.features.items()}
+        return Batch(move(self.rows), features, move(self.targets), move(self.references))
+
+
+def encode_references(referents: Sequence[Referent], vocabulary: Vocabulary) -> tuple[Vocabulary, Tensor]:
+    """The vocabulary followed by the referents' other words, and their references in those ids."""
+    groups = [referent.references for referent in referents]
+    used = Vocabulary.build(text for group in groups for text in group)
+    lexicon = Vocabulary([*vocabulary.words, *(word for word in used.words if word not in vocabulary)])
+    return lexicon, encode_groups(groups, lexicon)
+
+
+@dataclass(frozen=True)
+class SplitTensors:
+    referents: Sequence[Referent]
+    lexicon: Vocabulary
+    references: Tensor
+    targets: Tensor
+    blocks: dict[str, tuple[Tensor, Tensor]]
+    """For each block, a table (memory-mapped while on the CPU) and each referent's row in it."""
+
+    @classmethod
+    def load(
+        cls, dataset: Dataset, split: str, cache: FeatureCache, vocabulary: Vocabulary, max_length: int
+    ) -> "SplitTensors":
+        referents, annotations = dataset.split(split), dataset.annotations
+        lexicon, references = encode_references(referents, vocabulary)
+        photos = [annotations.photos[referent.image_id] for referent in referents]
+        locations = location_features(
+            [annotations.regions[referent.object_id].box for referent in referents],
+            [(photo.width, photo.height) for photo in photos],
+        )
+
+        def cached(name: str, ids: list[int]) -> tuple[Tensor, Tensor]:
+            block = cache.block(name)
+            return torch.from_numpy(block.values), torch.from_numpy(block.rows_of(ids))
+
+        blocks = {
+            "region": cached("regions", [referent.object_id for referent in referents]),
+            "image": cached("images", [photo.id for photo in photos]),
+            "location": (torch.from_numpy(locations), torch.arange(len(referents))),
+        }
+        return cls(
+            referents, lexicon, references, as_targets(references, len(vocabulary), max_length), blocks
+        )
+
+    def __len__(self) -> int:
+        return len(self.references)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {name: table.shape[1] for name, (table, _) in self.blocks.items()}
+
+    def on(self, device: torch.device) -> "SplitTensors":
+        """This split held on a GPU if it takes under half the free memory there, else left where it is."""
+        if device.type != "cuda":
+            return self
+        used = {name: rows.unique(return_inverse=True) for name, (_, rows) in self.blocks.items()}
+        needed = sum(len(used[name][0]) * table[0].nbytes for name, (table, _) in self.blocks.items())
+        if needed + self.references.nbytes + self.targets.nbytes > torch.cuda.mem_get_info(device)[0] / 2:
+            return self
+        blocks = {
+            name: (self.blocks[name][0][distinct].to(device), rows.to(device))
+            for name, (distinct, rows) in used.items()
+        }
+        return replace(
+            self, references=self.references.to(device), targets=self.targets.to(device), blocks=blocks
+        )
+
+    def batch(self, rows: Tensor) -> Batch:
+        features = {name: table.index_select(0, index[rows]) for name, (table, index) in self.blocks.items()}
+        return Batch(rows, features, self.targets[rows].long(), self.references[rows].long())
+
+    def batches(self, size: int, order: Tensor | None = None) -> Iterator[Batch]:
+        """Every referent once. The last batch may be smaller."""
+        order = torch.arange(len(self)) if order is None else order
+        return map(self.batch, order.to(self.references.device).split(size))

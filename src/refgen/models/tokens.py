@@ -1,0 +1,60 @@
+"""Expressions as tensors.
+
+A sequence is `max_length` ids: its words, then END, then PAD. One of `max_length` words has no END, which is
+certain there and so never scored. A sequence of PAD alone is absent.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from refgen.text import END, FIRST_WORD, PAD, UNKNOWN, Vocabulary
+
+
+def continues(tokens: Tensor) -> Tensor:
+    """Whether each token is followed by another, as a word is and END and PAD are not."""
+    return (tokens != PAD) & (tokens != END)
+
+
+def present(sequences: Tensor) -> Tensor:
+    return sequences[..., 0] != PAD
+
+
+def first_occurrences(sequences: Tensor) -> Tensor:
+    """`[referents, n]`: true for each sequence that is present and repeats none before it."""
+    same = (sequences[:, :, None] == sequences[:, None]).all(-1)
+    return present(sequences) & ~same.tril(-1).any(-1)
+
+
+def without_end(sequences: Tensor) -> Tensor:
+    return sequences.masked_fill(sequences == END, PAD)
+
+
+def with_end(words: Tensor, length: int) -> Tensor:
+    """Padded words as sequences of `length`: cut, and with END after the last word if there is room."""
+    words = torch.nn.functional.pad(words, (0, length - words.shape[-1]))
+    count = (words != PAD).sum(-1, keepdim=True)
+    return words.masked_fill((torch.arange(length, device=words.device) == count) & (count > 0), END)
+
+
+def as_targets(references: Tensor, vocabulary_size: int, length: int) -> Tensor:
+    """Whole references as the speaker can say them: cut, ended, and with rare words unknown."""
+    targets = with_end(references, length)
+    return targets.masked_fill(targets >= vocabulary_size, UNKNOWN)
+
+
+def word_counts(sequences: Tensor) -> Tensor:
+    return (sequences >= FIRST_WORD).sum(-1)
+
+
+def encode_groups(groups: Sequence[Sequence[str]], vocabulary: Vocabulary) -> Tensor:
+    """`[groups, expressions, words]` int32, padded with PAD and with no END."""
+    longest = max(text.count(" ") + 1 for group in groups for text in group)
+    ids = np.full((len(groups), max(map(len, groups)), longest), PAD, dtype=np.int32)
+    for row, group in enumerate(groups):
+        for column, text in enumerate(group):
+            encoded = vocabulary.encode(text)
+            ids[row, column, : len(encoded)] = encoded
+    return torch.from_numpy(ids)

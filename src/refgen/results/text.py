@@ -1,0 +1,53 @@
+"""Counts, scores and expressions as plain-text tables."""
+
+from collections.abc import Mapping, Sequence
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Referent
+from refgen.metrics.signed import SignedScores
+
+_EXAMPLES = 6
+
+
+def table(rows: Sequence[Sequence[str]], numbers: bool = True) -> str:
+    """Aligned columns. Those after the first are aligned right if they hold `numbers`."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    align = str.rjust if numbers else str.ljust
+    lines = ([row[0].ljust(widths[0]), *map(align, row[1:], widths[1:])] for row in rows)
+    return "\n".join("  ".join(line).rstrip() for line in lines)
+
+
+def counts_table(dataset: Dataset) -> str:
+    rows = [
+        [
+            name,
+            f"{len(referents):,}",
+            f"{sum(len(referent.references) for referent in referents):,}",
+            f"{len({referent.image_id for referent in referents}):,}",
+        ]
+        for name, referents in dataset.splits.items()
+    ]
+    title = f"{dataset.label} in {dataset.path}, with {len(dataset.annotations.regions):,} annotated objects"
+    return f"{title}\n{table([['split', 'referents', 'expressions', 'images'], *rows])}"
+
+
+def scores_table(columns: Mapping[str, SignedScores]) -> str:
+    """One column for each set of scores, then their signatures."""
+    keys = next(iter(columns.values())).scores
+    rows = [[key, *(_figure(signed.scores[key]) for signed in columns.values())] for key in keys]
+    signatures = {name: signed.signature for name, signed in columns.items()}
+    if len(set(signatures.values())) == 1:
+        signatures = {"signature": signatures.popitem()[1]}
+    header = [["", *columns]] if len(columns) > 1 else []
+    return "\n".join([table([*header, *rows]), *(f"{name}: {text}" for name, text in signatures.items())])
+
+
+def examples_table(referents: Sequence[Referent], columns: Mapping[str, Mapping[int, str]]) -> str:
+    """A few evenly spaced referents, with a reference and what each model says."""
+    shown = referents[:: max(1, len(referents) // _EXAMPLES)][:_EXAMPLES]
+    rows = [[str(r.ref_id), r.references[0], *(said[r.ref_id] for said in columns.values())] for r in shown]
+    return table([["ref_id", "a reference", *columns], *rows], numbers=False)
+
+
+def _figure(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.4f}"

@@ -1,0 +1,40 @@
+"""Sentence BLEU on tensors."""
+
+import torch
+from torch import Tensor
+
+from refgen.errors import require
+from refgen.models import Batch
+from refgen.models.tokens import present, without_end, word_counts
+from refgen.rewards.base import Reward
+from refgen.rewards.ngrams import occurrences, trim
+
+# pycocoevalcap's smoothing, of numerators and of denominators.
+_TINY, _SMALL = 1e-15, 1e-9
+
+
+class Bleu(Reward):
+    """Sentence BLEU (Papineni et al. 2002) as pycocoevalcap computes it.
+
+    Args:
+        order: The longest n-gram, from 1 to 4. Most expressions have no 4-gram, so the paper uses 1.
+    """
+
+    def __init__(self, order: int = 1) -> None:
+        super().__init__()
+        require(1 <= order <= 4, f"BLEU's order is {order}. It must be 1, 2, 3 or 4.")
+        self.order = order
+
+    def forward(self, candidates: Tensor, batch: Batch) -> Tensor:
+        ours, theirs = trim(without_end(candidates)), trim(batch.references)
+        own = occurrences(ours, ours, self.order)
+        allowed = occurrences(ours[:, :, None], theirs[:, None], self.order).amax(-2)
+        correct = (torch.minimum(own, allowed) / own.clamp(min=1)).sum(-1)
+        precision = ((correct + _TINY).log() - ((own > 0).sum(-1) + _SMALL).log()).mean(0).exp()
+
+        length, lengths = word_counts(ours), word_counts(theirs)[:, None]
+        # The closest reference length, and the shorter of two that are equally close.
+        distance = 2 * (lengths - length[..., None]).abs() + (lengths > length[..., None])
+        distance = distance.masked_fill(~present(theirs)[:, None], 2**30)
+        closest = lengths.expand_as(distance).gather(-1, distance.argmin(-1, keepdim=True))[..., 0]
+        return precision * torch.exp(1 - (closest + _SMALL) / (length + _TINY)).clamp(max=1)

@@ -1,0 +1,39 @@
+"""METEOR as a reward: the real Java program, asked once for each batch's new pairs."""
+
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from refgen.errors import require
+from refgen.metrics.meteor import NO_JAVA, has_java
+from refgen.models import Batch
+from refgen.rewards.base import Context, Reward
+
+_CACHED_PAIRS = 500_000
+
+
+class Meteor(Reward):
+    """Sentence METEOR 1.5 (Denkowski and Lavie 2014). It needs Java, and makes a GPU wait for the host."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cache: dict[tuple[str, tuple[str, ...]], float] = {}
+
+    def prepare(self, context: Context) -> None:
+        require(has_java(), f"{NO_JAVA}, or choose another reward.")
+        self._process, self._lexicon = context.meteor, context.lexicon
+        self._process.score([("ready", ["ready"])])  # a Java that cannot run it fails now, before training
+
+    def forward(self, candidates: Tensor, batch: Batch) -> Tensor:
+        decode = self._lexicon.decode
+        pairs = []
+        for ours, theirs in zip(candidates.tolist(), batch.references.tolist(), strict=True):
+            references = tuple(filter(None, map(decode, theirs)))
+            pairs += [(decode(candidate), references) for candidate in ours]
+        for oldest in list(islice(self._cache, max(0, len(self._cache) - _CACHED_PAIRS))):
+            del self._cache[oldest]
+        if new := [pair for pair in dict.fromkeys(pairs) if all(pair) and pair not in self._cache]:
+            self._cache.update(zip(new, self._process.score(new)[1], strict=True))
+        scores = [self._cache[pair] if all(pair) else 0.0 for pair in pairs]
+        return torch.tensor(scores, dtype=torch.float32, device=candidates.device).view(candidates.shape[:2])

@@ -1,0 +1,39 @@
+"""Rewards written as text: `cider`, `bleu_4`, `cider+0.5*meteor`, `cider+0.1*brevity.Brevity`."""
+
+import re
+from typing import Any
+
+from refgen.errors import require, suggestion
+
+_NAMED: dict[str, tuple[str, dict[str, Any]]] = {
+    "cider": ("Cider", {}),
+    "meteor": ("Meteor", {}),
+    "bleu": ("Bleu", {}),
+    **{f"bleu_{order}": ("Bleu", {"order": order}) for order in range(1, 5)},
+}
+_TERM = re.compile(r"(?:(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\*)?([A-Za-z_][\w.]*)")
+
+
+def reward_spec(text: str) -> dict[str, Any]:
+    """The `class_path` and `init_args` that `text` stands for."""
+    weights, terms = [], []
+    for part in text.replace(" ", "").split("+"):
+        match = _TERM.fullmatch(part)
+        require(match, f"The reward '{text}' cannot be read at '{part}'. Write it like cider+0.5*bleu.")
+        assert match
+        weights.append(float(match[1] or 1))
+        terms.append(_term(match[2]))
+    if weights == [1]:
+        return terms[0]
+    return {"class_path": "refgen.rewards.WeightedSum", "init_args": {"rewards": terms, "weights": weights}}
+
+
+def _term(name: str) -> dict[str, Any]:
+    if "." in name:
+        return {"class_path": name}
+    require(
+        name.lower() in _NAMED,
+        f"There is no reward '{name}'. Use {', '.join(_NAMED)} or module.Class.{suggestion(name, _NAMED)}",
+    )
+    kind, arguments = _NAMED[name.lower()]
+    return {"class_path": f"refgen.rewards.{kind}", "init_args": dict(arguments)}

@@ -1,0 +1,64 @@
+"""What REINFORCE subtracts from a sample's reward. None depends on that sample, so none adds a bias."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from refgen.decoding import Greedy, Search
+from refgen.errors import require
+from refgen.models import Unrolling
+
+Measure = Callable[[Tensor], Tensor]
+"""Sequences in, returns out: `[referents, n, 1]`, or `[referents, n, max_length]` with shaping."""
+
+
+class Baseline(ABC):
+    def check(self, search: Search, samples: int) -> None:  # noqa: B027 - most baselines suit any setting
+        """Refuse settings under which this baseline makes no sense."""
+
+    @abstractmethod
+    def __call__(self, returns: Tensor, measure: Measure, unrolling: Unrolling, search: Search) -> Tensor:
+        """What to subtract from the samples' `returns`, in a shape that broadcasts to them."""
+
+
+class NoBaseline(Baseline):
+    """Plain REINFORCE."""
+
+    def __call__(self, returns: Tensor, measure: Measure, unrolling: Unrolling, search: Search) -> Tensor:
+        return torch.zeros_like(returns)
+
+
+class GreedyBaseline(Baseline):
+    """The reward of the greedy expression (Rennie et al. 2017): the paper's SCTS+GD."""
+
+    def __call__(self, returns: Tensor, measure: Measure, unrolling: Unrolling, search: Search) -> Tensor:
+        return measure(Greedy()(unrolling))
+
+
+class SampleBaseline(Baseline):
+    """The reward of a second, independent sample: the paper's SCTS+RS."""
+
+    def check(self, search: Search, samples: int) -> None:
+        require(
+            search.random,
+            "strategy.baseline is a second sample, and this strategy.search would find the same one again, so "
+            "nothing would be learnt. Use the sampling search, or the greedy or mean baseline.",
+        )
+
+    def __call__(self, returns: Tensor, measure: Measure, unrolling: Unrolling, search: Search) -> Tensor:
+        return measure(search(unrolling, returns.shape[1]))
+
+
+class MeanBaseline(Baseline):
+    """The mean reward of the referent's other samples."""
+
+    def check(self, search: Search, samples: int) -> None:
+        require(
+            samples > 1,
+            "strategy.baseline is the mean of the other samples, and strategy.samples is 1. Use 2 or more.",
+        )
+
+    def __call__(self, returns: Tensor, measure: Measure, unrolling: Unrolling, search: Search) -> Tensor:
+        return (returns.sum(1, keepdim=True) - returns) / (returns.shape[1] - 1)

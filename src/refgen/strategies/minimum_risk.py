@@ -1,0 +1,97 @@
+"""Minimum risk training."""
+
+import logging
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from refgen.decoding import Greedy
+from refgen.errors import require
+from refgen.losses import expected_risk
+from refgen.models import Batch, Unrolling
+from refgen.models.tokens import first_occurrences, present, word_counts
+from refgen.rewards import Context
+from refgen.strategies.sequence import SequenceStrategy
+from refgen.text import PAD
+
+log = logging.getLogger(__name__)
+
+
+class MinimumRisk(SequenceStrategy):
+    """Minimise the cost expected over a set of candidates, the cost being minus the reward (Eq. 6).
+
+    Args:
+        candidates: Candidates drawn for each referent. Repeats count once.
+        offline: Draw them once, from the seed model, and keep them.
+        sharpness: Multiplies the log-probabilities before they are renormalised. Shen et al. (2016) use 0.005.
+        length_normalisation: Divide each log-probability by its number of tokens.
+        add_reference: Add the first reference that the speaker can say whole, if there is one.
+    """
+
+    drawn: Tensor
+
+    def __init__(
+        self,
+        candidates: int = 5,
+        offline: bool = False,
+        sharpness: float = 1.0,
+        length_normalisation: bool = False,
+        add_reference: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require(
+            candidates > 0 and candidates + add_reference > 1,
+            f"strategy.candidates is {candidates}. Risk compares candidates, so it needs 2 or more to learn.",
+        )
+        require(
+            add_reference or not isinstance(self.search, Greedy),
+            "strategy.search is greedy, which finds one candidate, and risk needs several. Use sampling or beam.",
+        )
+        require(0 < sharpness < math.inf, f"strategy.sharpness is {sharpness}. It must be above 0.")
+        self.candidates, self.offline, self.sharpness = candidates, offline, sharpness
+        self.length_normalisation, self.add_reference = length_normalisation, add_reference
+
+    def prepare(self, context: Context) -> None:
+        super().prepare(context)
+        if self.offline:  # saved in last.ckpt, since a resumed run no longer has the seed model's weights
+            shape = len(context.references), self.candidates, self.speaker.config.max_length
+            self.register_buffer("drawn", torch.full(shape, PAD, dtype=torch.int32))
+
+    def on_train_start(self) -> None:
+        if self.offline and self.global_step == 0:
+            log.info("Drawing offline candidates from the seed model.")
+            self.speaker.eval()
+            with torch.no_grad():
+                for batch in self.trainer.datamodule.training_batches():  # type: ignore[attr-defined]
+                    batch = batch.to(self.device)
+                    self.drawn[batch.rows] = self.search(
+                        self.speaker.unroll(batch.features), self.candidates
+                    ).int()
+            self.speaker.train()
+
+    def propose(self, unrolling: Unrolling, batch: Batch) -> Tensor:
+        found = self.drawn[batch.rows].long() if self.offline else self.search(unrolling, self.candidates)
+        return torch.cat([found, _sayable_reference(batch)], dim=1) if self.add_reference else found
+
+    def sequence_loss(
+        self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch
+    ) -> Tensor:
+        rewards, distinct = self.reward(candidates, batch), first_occurrences(candidates)
+        totals = log_probs.sum(-1)
+        if self.length_normalisation:
+            totals = totals / (candidates != PAD).sum(-1).clamp(min=1)
+        # In the gradient of Eq. 6, each reward is measured against the one expected over the set.
+        shares = (self.sharpness * totals.detach()).masked_fill(~distinct, -math.inf).softmax(1)
+        expected = (shares * rewards.where(distinct, 0)).sum(1, keepdim=True)
+        self.track_rewards(rewards, expected, present(candidates))
+        return expected_risk(totals, -rewards, distinct, self.sharpness)
+
+
+def _sayable_reference(batch: Batch) -> Tensor:
+    """`[referents, 1, max_length]`: the first target that is neither cut nor holds a rare word, or an absent one."""
+    whole = present(batch.targets) & (word_counts(batch.targets) == word_counts(batch.references))
+    first = whole & (whole.cumsum(1) == 1)
+    return (batch.targets * first[..., None]).sum(1, keepdim=True)

@@ -1,0 +1,27 @@
+"""Teacher forcing."""
+
+from torch import Tensor
+
+from refgen.losses import CrossEntropy, TokenLoss
+from refgen.models import Batch
+from refgen.rewards import Context
+from refgen.strategies.base import Strategy
+
+
+class MLE(Strategy):
+    """Learn the references token by token (Eq. 1).
+
+    Args:
+        token_loss: By default, cross entropy.
+    """
+
+    def __init__(self, token_loss: TokenLoss | None = None) -> None:
+        super().__init__()
+        self.token_loss = token_loss or CrossEntropy()
+
+    def prepare(self, context: Context) -> None:
+        self.token_loss.prepare(context)
+
+    def loss(self, batch: Batch) -> Tensor:
+        (references,) = self.speaker.unroll(batch.features).score(batch.targets)
+        return self.token_loss(references)

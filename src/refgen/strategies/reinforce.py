@@ -1,0 +1,67 @@
+"""REINFORCE and self-critical sequence training."""
+
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+
+from refgen.errors import require
+from refgen.losses import policy_gradient
+from refgen.models import Batch, Unrolling
+from refgen.models.tokens import present, with_end
+from refgen.rewards import Context
+from refgen.rewards.shaping import shaped_returns
+from refgen.strategies.baselines import Baseline, NoBaseline, SampleBaseline
+from refgen.strategies.sequence import SequenceStrategy
+from refgen.text import PAD
+
+
+class Reinforce(SequenceStrategy):
+    """Make each sample likelier in proportion to its reward less a baseline (Eqs. 3 and 4).
+
+    Args:
+        baseline: By default, none.
+        samples: Samples for each referent.
+        shaping: Credit each token with the reward gained from it on, not with the whole reward.
+    """
+
+    def __init__(
+        self, baseline: Baseline | None = None, samples: int = 1, shaping: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        require(samples > 0, f"strategy.samples is {samples}. It must be at least 1.")
+        self.baseline, self.samples, self.shaping = baseline or NoBaseline(), samples, shaping
+        self.baseline.check(self.search, samples)
+
+    def prepare(self, context: Context) -> None:
+        super().prepare(context)
+        targets = with_end(context.references, self.speaker.config.max_length)
+        self.reference_length = float((targets != PAD).sum() / present(targets).sum())
+
+    def propose(self, unrolling: Unrolling, batch: Batch) -> Tensor:
+        return self.search(unrolling, self.samples)
+
+    def sequence_loss(
+        self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch
+    ) -> Tensor:
+        measure = partial(self._returns, batch=batch)
+        returns = measure(candidates)
+        baselines = self.baseline(returns, measure, unrolling, self.search)
+        self.track_rewards(returns[..., 0], baselines[..., 0], present(candidates))
+        return policy_gradient(log_probs, returns - baselines, self.reference_length)
+
+    def _returns(self, sequences: Tensor, batch: Batch) -> Tensor:
+        if self.shaping:
+            return shaped_returns(self.reward, sequences, batch)
+        return self.reward(sequences, batch)[..., None]
+
+
+class SelfCritical(Reinforce):
+    """REINFORCE against the model's own output.
+
+    Args:
+        baseline: By default a second sample, which the paper found best.
+    """
+
+    def __init__(self, baseline: Baseline | None = None, **kwargs: Any) -> None:
+        super().__init__(baseline or SampleBaseline(), **kwargs)

@@ -1,0 +1,120 @@
+"""What REINFORCE and minimum risk share: candidates, a reward, and the mix with a token loss."""
+
+import logging
+from abc import abstractmethod
+
+import torch
+from torch import Tensor
+
+from refgen.decoding import Sampling, Search
+from refgen.errors import require
+from refgen.losses import CrossEntropy, TokenLoss
+from refgen.models import Batch, Unrolling
+from refgen.models.tokens import first_occurrences, present, word_counts
+from refgen.rewards import Cider, Context, Reward
+from refgen.strategies.base import Strategy
+
+log = logging.getLogger(__name__)
+
+# Articles and prepositions that cannot end an expression (model-labelled). "behind" and "above" can.
+DANGLING_WORDS = frozenset(
+    (
+        "a",
+        "an",
+        "the",
+        "at",
+        "by",
+        "for",
+        "from",
+        "in",
+        "into",
+        "near",
+        "of",
+        "on",
+        "onto",
+        "to",
+        "with",
+        "between",
+    )
+)
+
+
+class SequenceStrategy(Strategy):
+    """Minimise (1 − α) · token loss + α · sequence loss (Eqs. 7 and 8).
+
+    Args:
+        alpha: The weight of the sequence loss. 1 is the pure loss.
+        reward: By default, CIDEr-D.
+        search: How candidates are found. By default, random sampling.
+        token_loss: By default, cross entropy.
+    """
+
+    needs_seed_model = True
+    dangling: Tensor
+
+    def __init__(
+        self,
+        alpha: float = 0.9,
+        reward: Reward | None = None,
+        search: Search | None = None,
+        token_loss: TokenLoss | None = None,
+    ) -> None:
+        super().__init__()
+        require(0 <= alpha <= 1, f"strategy.alpha is {alpha}. It must be from 0 (pure MLE) to 1 (no MLE).")
+        if alpha == 0:
+            log.warning("strategy.alpha is 0, so the reward has no effect: this trains by MLE alone.")
+        self.alpha = alpha
+        self.reward = reward or Cider()
+        self.search = search or Sampling()
+        self.token_loss = token_loss or CrossEntropy()
+
+    def prepare(self, context: Context) -> None:
+        self.reward.prepare(context)
+        self.token_loss.prepare(context)
+        dangling = torch.tensor([token in DANGLING_WORDS for token in context.vocabulary.tokens])
+        self.register_buffer("dangling", dangling, persistent=False)
+
+    @abstractmethod
+    def propose(self, unrolling: Unrolling, batch: Batch) -> Tensor:
+        """`[referents, n, max_length]` candidates."""
+
+    @abstractmethod
+    def sequence_loss(
+        self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch
+    ) -> Tensor:
+        """A scalar. `log_probs` has each candidate token's under the search's policy, and 0 past the end."""
+
+    def loss(self, batch: Batch) -> Tensor:
+        targets = [batch.targets] if self.alpha < 1 else []
+        unrolling = self.speaker.unroll(batch.features, *targets)
+        candidates = self.propose(unrolling, batch)
+        scored, *references = unrolling.score(candidates, *targets)
+        sequence_loss = self.sequence_loss(candidates, self.search.policy.log_probs(scored), unrolling, batch)
+        self.track("sequence_loss", sequence_loss)
+        if self.logging_step:
+            self.track("entropy", self.search.policy.entropy(scored))
+            self._track_candidates(candidates)
+        if not references:
+            return sequence_loss
+        token_loss = self.token_loss(*references)
+        self.track("token_loss", token_loss)
+        return (1 - self.alpha) * token_loss + self.alpha * sequence_loss
+
+    def track_over(self, name: str, values: Tensor, mask: Tensor) -> None:
+        """Track the mean of `values` where `mask` holds."""
+        self.track(name, values.where(mask, 0).sum() / mask.sum())
+
+    def track_rewards(self, rewards: Tensor, baselines: Tensor, mask: Tensor) -> None:
+        """Track `[referents, n]` rewards, what they are measured against, and the spread of the difference."""
+        self.track_over("reward", rewards, mask)
+        self.track_over("baseline", baselines.expand_as(rewards), mask)
+        advantages, count = (rewards - baselines).where(mask, 0), mask.sum()
+        variance = advantages.square().sum() / count - (advantages.sum() / count).square()
+        self.track("advantage_std", variance.clamp(min=0).sqrt())
+
+    def _track_candidates(self, candidates: Tensor) -> None:
+        lengths, mask = word_counts(candidates), present(candidates)
+        last_words = candidates.gather(-1, (lengths[..., None] - 1).clamp(min=0))[..., 0]
+        self.track("distinct_candidates", first_occurrences(candidates).sum(1))
+        self.track_over("length", lengths, mask)
+        self.track_over("bad_endings", self.dangling[last_words].float(), mask)

@@ -1,0 +1,86 @@
+"""Cached features and references, as Lightning wants them."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+
+from refgen.data.dataset import Dataset
+from refgen.errors import require
+from refgen.features.cache import FeatureCache
+from refgen.metrics.meteor import MeteorProcess
+from refgen.models import Batch
+from refgen.models.batch import SplitTensors
+from refgen.rewards import Context
+from refgen.text import Vocabulary
+from refgen.training.settings import DataConfig
+
+_VALIDATION_BATCH = 512
+
+
+def epoch_seed(seed: int, epoch: int, stream: int) -> int:
+    """Each epoch draws from seeds of its own, so a resumed run needs no stored random state."""
+    return int(np.random.SeedSequence([seed, epoch, stream]).generate_state(1)[0])
+
+
+class _Loader:
+    """Whole batches indexed out of tensors. A DataLoader's workers and collation would only add cost."""
+
+    def __init__(
+        self, split: SplitTensors, size: int, order: Callable[[], torch.Tensor] | None = None
+    ) -> None:
+        self._split, self._size, self._order = split, size, order
+
+    def __len__(self) -> int:
+        return math.ceil(len(self._split) / self._size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        # A generator: Lightning calls `iter` before it has restored the epoch of a resumed run.
+        yield from self._split.batches(self._size, self._order() if self._order else None)
+
+
+class ReferentData(LightningDataModule):
+    """The train and val splits. The vocabulary comes from the training split alone."""
+
+    def __init__(self, config: DataConfig, max_length: int, seed: int) -> None:
+        super().__init__()
+        self.config, self._seed = config, seed
+        self.dataset = Dataset.open(config.path)
+        self.cache = FeatureCache.open(self.dataset, config.backbone)
+        expressions = (text for referent in self.dataset.split("train") for text in referent.references)
+        self.vocabulary = Vocabulary.build(expressions, config.min_count)
+        require(
+            self.vocabulary.words,
+            f"No training word of {config.path} is used {config.min_count} times. Lower --data.min_count.",
+        )
+        require(
+            len(self.dataset.split("val")) > 1,
+            f"{config.path} has one validation referent, and CIDEr needs two or more. Move some to val.",
+        )
+        self.train, self.val = (
+            SplitTensors.load(self.dataset, split, self.cache, self.vocabulary, max_length)
+            for split in ("train", "val")
+        )
+
+    def context(self, meteor: MeteorProcess) -> Context:
+        return Context(self.vocabulary, self.train.lexicon, self.train.references, meteor)
+
+    def training_batches(self) -> Iterator[Batch]:
+        """The training split once, in order."""
+        return self.train.batches(self.config.batch_size)
+
+    def train_dataloader(self) -> _Loader:
+        return _Loader(self.train.on(self._device), self.config.batch_size, self._shuffled)
+
+    def val_dataloader(self) -> _Loader:
+        return _Loader(self.val.on(self._device), _VALIDATION_BATCH)
+
+    @property
+    def _device(self) -> torch.device:
+        return self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+
+    def _shuffled(self) -> torch.Tensor:
+        seed = epoch_seed(self._seed, self.trainer.current_epoch if self.trainer else 0, stream=0)
+        return torch.randperm(len(self.train), generator=torch.Generator().manual_seed(seed))

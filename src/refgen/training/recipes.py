@@ -1,0 +1,96 @@
+"""Recipe files, the user's code that they name, and the short names of parts."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from refgen.errors import RefgenError, first_line, require, suggestion
+from refgen.files import check_format
+from refgen.rewards.names import reward_spec
+from refgen.runs.folder import FORMAT, read_yaml
+
+_SHORT_NAMES = {
+    "search": {name: f"refgen.decoding.{name.title()}" for name in ("sampling", "beam", "greedy")},
+    "baseline": {
+        "none": "refgen.strategies.NoBaseline",
+        **{name: f"refgen.strategies.{name.title()}Baseline" for name in ("greedy", "sample", "mean")},
+    },
+    "token_loss": {"cross_entropy": "refgen.losses.CrossEntropy"},
+}
+
+
+def shipped_recipes() -> dict[str, Path]:
+    package = Path(__file__).parents[1]
+    installed, checked_out = package / "experiments", package.parents[1] / "experiments"
+    return {file.stem: file for file in sorted((installed if installed.is_dir() else checked_out).glob("*.yaml"))}
+
+
+def find_recipe(recipe: str) -> Path:
+    shipped = shipped_recipes()
+    require(
+        recipe in shipped or Path(recipe).is_file(),
+        f"There is no recipe '{recipe}'. Give a YAML file or one of: {', '.join(shipped)}."
+        + suggestion(recipe, shipped),
+    )
+    return shipped.get(recipe, Path(recipe))
+
+
+def read_recipe(path: Path) -> dict[str, Any]:
+    """A recipe's settings, with its plugins' paths made absolute."""
+    recipe = read_yaml(path)
+    if "format" in recipe:  # a run's config.yaml
+        check_format(recipe, FORMAT, path)
+        del recipe["format"]
+    plugins = recipe.get("plugins") or []
+    require(
+        isinstance(plugins, list) and all(isinstance(name, str) for name in plugins),
+        f"{path}: plugins is {plugins!r}. It should be a list of Python files, like [my_reward.py].",
+    )
+    return recipe | {"plugins": [str((path.parent / name).resolve()) for name in plugins]}
+
+
+def load_plugin(path: Path) -> None:
+    """Import a user's file under its own name, so that `name.Class` can stand in a recipe."""
+    require(
+        path.is_file() and path.suffix == ".py", f"The plugin {path} is not a Python file. Check the path."
+    )
+    name = path.stem
+    require(name.isidentifier(), f"The plugin {path} needs a name that Python can import. Use letters and _.")
+    taken = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)
+    require(
+        taken is None or (taken.origin and Path(taken.origin).resolve() == path.resolve()),
+        f"The plugin {path} has the name of another Python module. Rename the file.",
+    )
+    if name in sys.modules:
+        return
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:  # it is the user's code
+        del sys.modules[name]
+        raise RefgenError(
+            f"The plugin {path} fails to import ({type(error).__name__}: {first_line(error)}). "
+            "Run it with python to see where."
+        ) from error
+
+
+def expand(key: str, value: Any) -> Any:
+    """`value` with the short names of parts, at any depth, replaced by class paths."""
+    part = key.rpartition(".")[2]
+    if isinstance(value, dict):
+        return {name: expand(str(name), item) for name, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    if part == "reward":
+        return reward_spec(value)
+    if part not in _SHORT_NAMES:
+        return value
+    names = _SHORT_NAMES[part]
+    require(
+        "." in value or value.lower() in names,
+        f"There is no {part} '{value}'. Use {', '.join(names)} or module.Class.{suggestion(value, names)}",
+    )
+    return {"class_path": names.get(value.lower(), value)}

@@ -1,0 +1,56 @@
+"""Lightning's Trainer, set up for this machine."""
+
+import logging
+import sys
+from typing import Any
+
+from lightning_fabric.utilities.exceptions import MisconfigurationException
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import TQDMProgressBar
+from pytorch_lightning.plugins.environments import LightningEnvironment
+
+from refgen.errors import RefgenError, first_line, require
+from refgen.features.hardware import has_bfloat16
+from refgen.runs.folder import Run
+from refgen.training.checkpoints import AtomicCheckpointIO
+
+_PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+
+
+def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The Trainer's arguments, checked, with what the user left unset chosen for this machine."""
+    for name in ("max_epochs", "max_steps", "limit_train_batches", "limit_val_batches"):
+        require(given[name] != 0, f"trainer.{name} is 0, so no model would be trained and chosen. Raise it.")
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    try:
+        # Slurm's variables must not turn this one process into a rank of something larger.
+        probe = Trainer(**given | quiet, plugins=[LightningEnvironment()])
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
+        raise RefgenError(f"Lightning refuses the --trainer settings: {first_line(error)}.") from error
+    require(
+        probe.num_devices * probe.num_nodes == 1,
+        "refgen trains on one device. Set --trainer.devices 1 and --trainer.num_nodes 1.",
+    )
+    require(
+        probe.precision in _PRECISIONS,
+        f"trainer.precision is {given['precision']}. Use one of {', '.join(_PRECISIONS)}.",
+    )
+    chosen = {
+        "precision": "bf16-mixed" if has_bfloat16(probe.strategy.root_device) else "32-true",
+        "enable_progress_bar": sys.stdout.isatty(),
+        "enable_model_summary": False,
+    }
+    return given | {key: value for key, value in chosen.items() if given[key] is None}
+
+
+def build_trainer(options: dict[str, Any], run: Run, callbacks: list[Callback]) -> Trainer:
+    return Trainer(
+        **options,
+        logger=False,
+        callbacks=[*callbacks, *([TQDMProgressBar()] if options["enable_progress_bar"] else [])],
+        plugins=[AtomicCheckpointIO(), LightningEnvironment()],
+        default_root_dir=run.path,
+        num_sanity_val_steps=0,
+    )
