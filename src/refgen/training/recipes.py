@@ -23,7 +23,9 @@ _SHORT_NAMES = {
 def shipped_recipes() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     installed, checked_out = package / "experiments", package.parents[1] / "experiments"
-    return {file.stem: file for file in sorted((installed if installed.is_dir() else checked_out).glob("*.yaml"))}
+    return {
+        file.stem: file for file in sorted((installed if installed.is_dir() else checked_out).glob("*.yaml"))
+    }
 
 
 def find_recipe(recipe: str) -> Path:

@@ -1,0 +1,68 @@
+# Every target builds .venv first. PYTHON=/path/to/python uses that environment as it is instead.
+DATA ?= toy
+SPLIT ?= val
+ROOT ?= .
+
+ifeq ($(origin PYTHON),command line)
+ENVIRONMENT :=
+else
+PYTHON := .venv/bin/python
+ENVIRONMENT := .venv/installed
+endif
+BASE_PYTHON ?= python3
+
+# With src/ on the path, a cluster's own environment needs refgen's dependencies but not refgen.
+RUN = PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)"
+# The shell does not expand a quoted ~.
+home = $(if $(filter ~/%,$(firstword $(1))),$(HOME)$(patsubst ~/%,/%,$(1)),$(1))
+option = $(if $(2),$(1)="$(call home,$(2))")
+RECIPES := $(patsubst experiments/%.yaml,train-%,$(wildcard experiments/*.yaml))
+
+.DEFAULT_GOAL := help
+.PHONY: help install test test-slow lint bench $(RECIPES)
+
+help:
+	@echo "make train-mrt        prepare, extract, train MLE then MLE+MRT, and show both models' scores"
+	@echo "make train-mle        the same for MLE alone; also train-scst and train-reinforce"
+	@echo "    DATA=PATH         a RefCOCO archive, its folder, or a prepared data set (default: toy scenes)"
+	@echo "    IMAGES=DIR        the photos; add SKIP_MISSING=1 if DIR holds only some"
+	@echo "    BACKBONE=NAME     a timm model, thumbnail, or labels, which needs no photos"
+	@echo "    WEIGHTS=FILE      the backbone's weights, in place of a download"
+	@echo "    ARGS='--seed 1'   settings for both models; strategy.* and optimizer.* for the last only"
+	@echo "    SEED_ARGS='...'   settings for the MLE seed model only"
+	@echo "    SPLIT=testA       the split to show (default: val)"
+	@echo "    ROOT=DIR          where data/ and runs/ go (default: here)"
+	@echo "make test             the tests"
+	@echo "make test-slow        the long checks: every row of the paper's tables, and the toy quick start"
+	@echo "make lint             ruff, mypy and the import rules"
+	@echo "make bench            step and extraction speed (DATA=, PEER=, IMAGES=; see docs/speed.md)"
+	@echo "make install          build .venv; PYTHON=PATH on any target uses that environment instead"
+
+install: $(ENVIRONMENT)
+
+.venv/installed: setup.cfg pyproject.toml
+	test -x .venv/bin/pip || $(BASE_PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --editable ".[dev]"
+	touch $@
+
+$(RECIPES): train-%: $(ENVIRONMENT)
+	@$(RUN) -m refgen pipeline $* $(call option,--data,$(DATA)) $(call option,--root,$(ROOT)) \
+		$(call option,--split,$(SPLIT)) $(call option,--backbone,$(BACKBONE)) \
+		$(call option,--images,$(IMAGES)) $(call option,--weights,$(WEIGHTS)) \
+		$(if $(filter-out 0,$(SKIP_MISSING)),--skip-missing-images) $(call option,--seed-args,$(SEED_ARGS)) $(ARGS)
+
+test: $(ENVIRONMENT)
+	$(RUN) -m pytest -m "not slow" $(ARGS)
+
+test-slow: $(ENVIRONMENT)
+	$(RUN) -m pytest -m slow $(ARGS)
+
+lint: $(ENVIRONMENT)
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+	$(RUN) -c "from importlinter.cli import lint_imports_command; lint_imports_command()"
+
+bench: $(ENVIRONMENT)
+	@$(RUN) -m benchmarks $(call option,--data,$(DATA)) $(call option,--root,$(ROOT)) \
+		$(call option,--peer,$(PEER)) $(call option,--images,$(IMAGES)) $(ARGS)

@@ -1,0 +1,96 @@
+import json
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from refgen.cli.main import main
+from refgen.data.prepare import prepare
+from refgen.features.extract import extract
+from refgen.metrics.meteor import MeteorProcess
+from refgen.runs.folder import Run
+from support import QUIET, REAL, SMALL
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+class Result(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+class Cli:
+    """Runs `refgen` in this process."""
+
+    def __init__(self, capsys):
+        self._capsys = capsys
+
+    def run(self, *arguments):
+        self._capsys.readouterr()
+        return Result(main([str(argument) for argument in arguments]), *self._capsys.readouterr())
+
+    def __call__(self, *arguments):
+        result = self.run(*arguments)
+        assert result.code == 0, result.err
+        return result
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json").out)
+
+    def refuses(self, *arguments):
+        """The one line of the error."""
+        result = self.run(*arguments)
+        assert result.code == 1
+        *before, message = result.err.strip().splitlines()
+        assert message.startswith("error: ")
+        assert not any("error" in line.lower() for line in before)
+        return message
+
+
+@pytest.fixture
+def cli(capsys):
+    return Cli(capsys)
+
+
+@pytest.fixture(scope="session")
+def meteor():
+    with MeteorProcess() as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    dataset = prepare(["toy"], tmp_path_factory.mktemp("data") / "toy")
+    extract(dataset, "thumbnail")
+    extract(dataset, "labels")
+    return dataset
+
+
+@pytest.fixture(scope="session")
+def on_toy(toy):
+    """Flags for a small, quick model on the toy scenes."""
+    return [f"--data.path={toy.path}", "--data.backbone=thumbnail", *SMALL, *QUIET]
+
+
+@pytest.fixture(scope="session")
+def seed_run(tmp_path_factory, on_toy):
+    """A half-trained MLE model."""
+    out = tmp_path_factory.mktemp("runs") / "mle"
+    assert (
+        main(["train", "mle", *on_toy, f"--out={out}", "--trainer.max_epochs=3", "--optimizer.lr=3e-3"]) == 0
+    )
+    return Run(out)
+
+
+@pytest.fixture(scope="session")
+def refcoco(tmp_path_factory):
+    return prepare([str(REAL / "refcoco.zip")], tmp_path_factory.mktemp("real") / "refcoco")

@@ -1,0 +1,138 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from refgen.data.prepare import prepare
+from refgen.features import extract as extraction
+from refgen.features.backbones import Thumbnail
+from refgen.features.cache import FeatureCache
+from refgen.features.extract import extract
+from refgen.features.images import region_view
+from refgen.models.batch import SplitTensors
+from refgen.text import Vocabulary
+from support import archive_content, needs_gpu, snapshot, write_archive
+
+
+def make_dataset(folder, name="data", images=6):
+    photos = folder / "photos"
+    photos.mkdir(exist_ok=True, parents=True)
+    for i in range(images):
+        pixels = np.random.default_rng(i).integers(0, 255, (6, 8, 3), dtype=np.uint8)
+        Image.fromarray(pixels).resize((64, 48)).save(photos / f"{i}.jpg")
+    return prepare(
+        [str(write_archive(folder / f"{name}.zip", *archive_content(images)))], folder / name, images=photos
+    )
+
+
+def arrays(cache):
+    return [array.tolist() for name in ("images", "regions") for array in vars(cache.block(name)).values()]
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """The number of rows in each call of the thumbnail backbone."""
+    calls, embed = [], Thumbnail.embed
+    monkeypatch.setattr(
+        Thumbnail, "embed", lambda self, inputs: calls.append(len(inputs)) or embed(self, inputs)
+    )
+    monkeypatch.setattr(extraction, "PHOTOS_PER_PART", 2)
+    return calls
+
+
+def test_labels_are_the_category_and_all_categories_in_the_image(tmp_path):
+    dataset = make_dataset(tmp_path, images=2)
+    batch = next(
+        SplitTensors.load(dataset, "val", extract(dataset, "labels"), Vocabulary(["dog"]), 10).batches(9)
+    )
+    assert batch.features["region"].tolist() == [[1, 0, 0], [0, 1, 0]]
+    assert batch.features["image"].tolist() == [[1, 1, 1], [1, 1, 1]]  # the cup is never referred to
+    assert batch.features["location"][:, 0].tolist() == [4 / 64, 19 / 64]
+
+
+def test_a_bad_photo_stops_it_and_the_rest_is_not_done_again(cli, tmp_path, embedded):
+    dataset = make_dataset(tmp_path / "a")
+    photo = dataset.images / "4.jpg"
+    whole = photo.read_bytes()
+    photo.write_bytes(whole[:700])
+    assert "4.jpg is not a whole image" in cli.refuses("extract", dataset.path, "--backbone", "thumbnail")
+    assert embedded == [6, 6]
+    photo.write_bytes(whole)
+    resumed = extract(dataset, "thumbnail")
+    assert embedded == [6, 6, 6]
+    assert arrays(resumed) == arrays(extract(make_dataset(tmp_path / "b"), "thumbnail"))
+
+
+def test_what_two_data_sets_share_is_computed_once(tmp_path, embedded):
+    extract(make_dataset(tmp_path / "a", "first", images=4), "thumbnail")
+    second, apart = make_dataset(tmp_path / "a", "second", images=5), make_dataset(tmp_path / "b", images=5)
+    for dataset in (second, apart):
+        Image.new("RGB", (64, 48), "red").save(dataset.images / "0.jpg")  # the same name, but another photo
+    embedded.clear()
+    shared = extract(second, "thumbnail")
+    assert sum(embedded) == 6
+    assert arrays(shared) == arrays(extract(apart, "thumbnail"))
+
+
+def random_weights(name, seed=0):
+    torch.manual_seed(seed)
+    model = timm.create_model(name, zero_init_last=False).eval()
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):  # so that folding them matters
+            layer.running_mean.normal_(0, 0.1)
+            layer.running_var.uniform_(1, 2)
+    return model
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_resnet152_from_a_file_gives_plain_timm_features_4101_wide(cli, tmp_path, device):
+    dataset, model = make_dataset(tmp_path, images=1), random_weights("resnet152.tv_in1k")
+    torch.save(model.state_dict(), tmp_path / "weights.pth")
+    cli("extract", dataset.path, "--weights", tmp_path / "weights.pth", "--device", device)
+    split = SplitTensors.load(
+        dataset, "train", FeatureCache.open(dataset, "resnet152.tv_in1k"), Vocabulary([]), 10
+    )
+    assert sum(split.widths.values()) == 4101
+
+    crop = region_view(Image.open(dataset.images / "0.jpg"), (4, 6, 12.5, 20), 224, (124, 116, 104))
+    pixels = (torch.tensor(crop) / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
+        [0.229, 0.224, 0.225]
+    )
+    with torch.no_grad():
+        expected = model.forward_features(pixels.permute(2, 0, 1)[None]).mean((2, 3))[0]
+    found = next(split.batches(1)).features["region"][0].float()
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+def test_other_weights_never_replace_a_cache(cli, tmp_path):
+    dataset = make_dataset(tmp_path, images=1)
+    for seed in (0, 1):
+        save_file(random_weights("resnet10t", seed).state_dict(), tmp_path / f"{seed}.safetensors")
+    command = ["extract", dataset.path, "--backbone", "resnet10t", "--weights"]
+    cli(*command, tmp_path / "0.safetensors")
+    before = snapshot(dataset.path)
+    cli(*command, tmp_path / "0.safetensors")
+    assert "--name" in cli.refuses(*command, tmp_path / "1.safetensors")
+    assert "layers differ" in cli.refuses(*command, tmp_path / "1.safetensors", "--backbone", "resnet18")
+    assert "not a whole safetensors" in cli.refuses(*command, tmp_path / "data.zip", "--name", "other")
+    assert snapshot(dataset.path) == before
+    cli(*command, tmp_path / "1.safetensors", "--name", "second")
+    assert (
+        FeatureCache.open(dataset, "second").fingerprint
+        != FeatureCache.open(dataset, "resnet10t").fingerprint
+    )
+
+
+def test_bad_requests(cli, tmp_path):
+    dataset = make_dataset(tmp_path, images=1)
+    assert "Did you mean resnet50" in cli.refuses("extract", dataset.path, "--backbone", "resnt50")
+    assert "not a prepared data set" in cli.refuses("extract", tmp_path, "--backbone", "labels")
+    assert "--images DIR" in cli.refuses("extract", dataset.path, "--images", tmp_path / "none")
+    assert "cannot name" in cli.refuses("extract", dataset.path, "--backbone", "labels", "--name", "../up")
+    file = extract(dataset, "thumbnail").path / "regions.npy"
+    file.write_bytes(file.read_bytes()[:-10])
+    assert "regions.npy is missing or cut short" in cli.refuses(
+        "extract", dataset.path, "--backbone", "thumbnail"
+    )

@@ -1,0 +1,52 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from refgen.text import END, FIRST_WORD, PAD, UNKNOWN, Vocabulary, normalise, tokenise
+from support import needs_java
+
+TYPED = [
+    "The man's hat, on the left.",
+    "t-shirt #12!",
+    "café crème",
+    '"big" one...',
+    "3 o'clock",
+    "don't; can't",
+    "man. on left",
+    "black & white",
+    "1.5 2,000 3:00",
+    "man’s “hat”",
+    "left - top -- corner",
+    "red/white 50% $5",
+    "left,top",
+    "cannot see it, gonna guess",
+    "GUY   in RED?",
+]
+
+
+@needs_java
+def test_tokens_are_those_of_pycocoevalcap():
+    from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
+
+    theirs = PTBTokenizer().tokenize({i: [{"caption": text}] for i, text in enumerate(TYPED)})
+    assert [normalise(text) for text in TYPED] == [theirs[i][0] for i in range(len(TYPED))]
+
+
+@pytest.mark.parametrize("text", [*TYPED, "u.s. flag", "the u.s.", "guys' (left) bikes", "o'neil's.."])
+def test_tokenising_twice_changes_nothing(text):
+    assert normalise(normalise(text)) == normalise(text)
+
+
+@given(st.text(st.characters()))
+def test_no_token_can_break_a_line_protocol(text):
+    for token in tokenise(text):
+        assert token.split() == [token]
+        assert "|" not in token
+        token.encode()
+
+
+def test_vocabulary_keeps_frequent_words_commonest_first():
+    vocabulary = Vocabulary.build(["b a c", "b a", "b d d"], min_count=2)
+    assert vocabulary.words == ("b", "a", "d")
+    assert vocabulary.encode("a c b") == [FIRST_WORD + 1, UNKNOWN, FIRST_WORD]
+    assert vocabulary.decode([FIRST_WORD + 2, FIRST_WORD, END, PAD]) == "d b"
