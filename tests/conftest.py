@@ -85,9 +85,7 @@ def on_toy(toy):
 def seed_run(tmp_path_factory, on_toy):
     """A half-trained MLE model."""
     out = tmp_path_factory.mktemp("runs") / "mle"
-    assert (
-        main(["train", "mle", *on_toy, f"--out={out}", "--trainer.max_epochs=3", "--optimizer.lr=3e-3"]) == 0
-    )
+    assert main(["train", "mle", *on_toy, f"--out={out}", "--trainer.max_epochs=3", "--optimizer.lr=3e-3"]) == 0
     return Run(out)
 
 

@@ -120,14 +120,10 @@ def archive_content(images=2):
 def write_archive(path, refs, instances):
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr("refcoco/refs(unc).p", refs if isinstance(refs, bytes) else pickle.dumps(refs, 0))
-        archive.writestr(
-            "refcoco/instances.json", instances if isinstance(instances, str) else json.dumps(instances)
-        )
+        archive.writestr("refcoco/instances.json", instances if isinstance(instances, str) else json.dumps(instances))
     return path
 
 
 def snapshot(folder):
     """Every file's content, for showing that a failure changed nothing."""
-    return {
-        path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"
-    }
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}

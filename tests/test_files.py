@@ -26,7 +26,7 @@ def test_an_interrupted_folder_never_appears(tmp_path):
 
 
 def test_a_lock_excludes_others_until_its_holder_is_killed(tmp_path):
-    code = "import sys, pathlib, refgen.files as f\nwith f.locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
+    code = "import sys, refgen.files as f\nwith f.locked(f.Path(sys.argv[1])): print(flush=True); input()"
     with subprocess.Popen(
         [sys.executable, "-c", code, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     ) as holder:

@@ -16,8 +16,9 @@ def require(condition: object, message: str) -> None:
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A "Did you mean" sentence with a leading space, or nothing when no choice is close."""
-    close = difflib.get_close_matches(word, list(choices), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]}?" if close else ""
 
 
 def first_line(error: BaseException) -> str:

@@ -70,9 +70,7 @@ def locked(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise RefgenError(
-            f"Another process is writing {folder}. Wait for it, or use another folder."
-        ) from None
+        raise RefgenError(f"Another process is writing {folder}. Wait for it, or use another folder.") from None
     except OSError as error:
         raise _cannot_write(folder, error) from error
     try:
@@ -137,9 +135,7 @@ def check_format(content: Any, newest: int, name: str | Path) -> None:
     if not isinstance(version, int):
         raise RefgenError(f"{name} was not written by refgen: it has no format version. Check the path.")
     if version > newest:
-        raise RefgenError(
-            f"{name} has format {version}, and this refgen reads up to {newest}. Upgrade refgen."
-        )
+        raise RefgenError(f"{name} has format {version}, and this refgen reads up to {newest}. Upgrade refgen.")
 
 
 def read_versioned(path: Path, newest: int, keys: tuple[str, ...]) -> dict[str, Any]:

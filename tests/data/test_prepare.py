@@ -58,9 +58,7 @@ def test_zipped_and_unpacked_give_one_data_set_with_every_object(cli, tmp_path, 
 def test_python_2_strings(tmp_path, python2_string):
     refs, instances = archive_content()
     content = pickle.dumps(refs, 0).replace(b"Vleft man", python2_string)
-    assert (
-        read_refer(write_archive(tmp_path / "a.zip", content, instances)).referents[0].references[0] == "café"
-    )
+    assert read_refer(write_archive(tmp_path / "a.zip", content, instances)).referents[0].references[0] == "café"
 
 
 @pytest.mark.parametrize("protocol", [0, 2, 5])
@@ -142,9 +140,7 @@ def test_edited_annotations_are_noticed(cli, tmp_path, archive):
     cli("prepare", archive, "--out", tmp_path / "data")
     file = tmp_path / "data" / "annotations.json"
     file.write_text(file.read_text().replace("left man", "right man"))
-    assert "does not match its fingerprint" in cli.refuses(
-        "extract", tmp_path / "data", "--backbone", "labels"
-    )
+    assert "does not match its fingerprint" in cli.refuses("extract", tmp_path / "data", "--backbone", "labels")
 
 
 JUNK = st.recursive(

@@ -45,18 +45,14 @@ def test_samples_and_scores_follow_the_textbook_distribution(engine, policy):
     possible = exact.isfinite()
     assert scored.isfinite().all()
     torch.testing.assert_close(scored[possible], exact[possible])
-    torch.testing.assert_close(
-        gradient(scored[possible].sum(), speaker), gradient(exact[possible].sum(), speaker)
-    )
+    torch.testing.assert_close(gradient(scored[possible].sum(), speaker), gradient(exact[possible].sum(), speaker))
 
 
 @both_engines
 def test_with_dropout_drawing_and_scoring_share_the_masks(engine):
     speaker = tiny_speaker(engine, dropout=0.5)
     unrollings = [speaker.unroll(BATCH.features) for _ in range(2)]
-    first, second = (
-        Policy().log_probs(*each.score(every_sequence())).sum(-1).detach().exp() for each in unrollings
-    )
+    first, second = (Policy().log_probs(*each.score(every_sequence())).sum(-1).detach().exp() for each in unrollings)
     assert_drawn_from(Sampling()(unrollings[0], 20_000), first)
     assert (first - second).abs().max() > 0.02
 
@@ -129,10 +125,7 @@ def test_mbr_picks_the_sample_that_the_others_agree_with_and_reads_no_reference(
     for rows, choice in zip(samples.tolist(), chosen.tolist(), strict=True):
         texts = [WORDS.decode(row) for row in rows]
         agreement = [
-            sum(
-                TheirBleu(1).compute_score({0: [other]}, {0: [text]}, 0)[0][0]
-                for other in texts[:i] + texts[i + 1 :]
-            )
+            sum(TheirBleu(1).compute_score({0: [other]}, {0: [text]}, 0)[0][0] for other in texts[:i] + texts[i + 1 :])
             for i, text in enumerate(texts)
         ]
         assert agreement[rows.index(choice)] == pytest.approx(max(agreement))

@@ -22,9 +22,7 @@ def make_dataset(folder, name="data", images=6):
     for i in range(images):
         pixels = np.random.default_rng(i).integers(0, 255, (6, 8, 3), dtype=np.uint8)
         Image.fromarray(pixels).resize((64, 48)).save(photos / f"{i}.jpg")
-    return prepare(
-        [str(write_archive(folder / f"{name}.zip", *archive_content(images)))], folder / name, images=photos
-    )
+    return prepare([str(write_archive(folder / f"{name}.zip", *archive_content(images)))], folder / name, images=photos)
 
 
 def arrays(cache):
@@ -35,18 +33,14 @@ def arrays(cache):
 def embedded(monkeypatch):
     """The number of rows in each call of the thumbnail backbone."""
     calls, embed = [], Thumbnail.embed
-    monkeypatch.setattr(
-        Thumbnail, "embed", lambda self, inputs: calls.append(len(inputs)) or embed(self, inputs)
-    )
+    monkeypatch.setattr(Thumbnail, "embed", lambda self, inputs: calls.append(len(inputs)) or embed(self, inputs))
     monkeypatch.setattr(extraction, "PHOTOS_PER_PART", 2)
     return calls
 
 
 def test_labels_are_the_category_and_all_categories_in_the_image(tmp_path):
     dataset = make_dataset(tmp_path, images=2)
-    batch = next(
-        SplitTensors.load(dataset, "val", extract(dataset, "labels"), Vocabulary(["dog"]), 10).batches(9)
-    )
+    batch = next(SplitTensors.load(dataset, "val", extract(dataset, "labels"), Vocabulary(["dog"]), 10).batches(9))
     assert batch.features["region"].tolist() == [[1, 0, 0], [0, 1, 0]]
     assert batch.features["image"].tolist() == [[1, 1, 1], [1, 1, 1]]  # the cup is never referred to
     assert batch.features["location"][:, 0].tolist() == [4 / 64, 19 / 64]
@@ -91,15 +85,11 @@ def test_resnet152_from_a_file_gives_plain_timm_features_4101_wide(cli, tmp_path
     dataset, model = make_dataset(tmp_path, images=1), random_weights("resnet152.tv_in1k")
     torch.save(model.state_dict(), tmp_path / "weights.pth")
     cli("extract", dataset.path, "--weights", tmp_path / "weights.pth", "--device", device)
-    split = SplitTensors.load(
-        dataset, "train", FeatureCache.open(dataset, "resnet152.tv_in1k"), Vocabulary([]), 10
-    )
+    split = SplitTensors.load(dataset, "train", FeatureCache.open(dataset, "resnet152.tv_in1k"), Vocabulary([]), 10)
     assert sum(split.widths.values()) == 4101
 
     crop = region_view(Image.open(dataset.images / "0.jpg"), (4, 6, 12.5, 20), 224, (124, 116, 104))
-    pixels = (torch.tensor(crop) / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
-        [0.229, 0.224, 0.225]
-    )
+    pixels = (torch.tensor(crop) / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
     with torch.no_grad():
         expected = model.forward_features(pixels.permute(2, 0, 1)[None]).mean((2, 3))[0]
     found = next(split.batches(1)).features["region"][0].float()
@@ -119,10 +109,7 @@ def test_other_weights_never_replace_a_cache(cli, tmp_path):
     assert "not a whole safetensors" in cli.refuses(*command, tmp_path / "data.zip", "--name", "other")
     assert snapshot(dataset.path) == before
     cli(*command, tmp_path / "1.safetensors", "--name", "second")
-    assert (
-        FeatureCache.open(dataset, "second").fingerprint
-        != FeatureCache.open(dataset, "resnet10t").fingerprint
-    )
+    assert FeatureCache.open(dataset, "second").fingerprint != FeatureCache.open(dataset, "resnet10t").fingerprint
 
 
 def test_bad_requests(cli, tmp_path):
@@ -133,6 +120,4 @@ def test_bad_requests(cli, tmp_path):
     assert "cannot name" in cli.refuses("extract", dataset.path, "--backbone", "labels", "--name", "../up")
     file = extract(dataset, "thumbnail").path / "regions.npy"
     file.write_bytes(file.read_bytes()[:-10])
-    assert "regions.npy is missing or cut short" in cli.refuses(
-        "extract", dataset.path, "--backbone", "thumbnail"
-    )
+    assert "regions.npy is missing or cut short" in cli.refuses("extract", dataset.path, "--backbone", "thumbnail")

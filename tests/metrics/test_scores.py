@@ -27,9 +27,7 @@ def test_published_scores(refcoco, meteor, name, expected):
     scorer, path = Scorer(), REAL / "predictions" / f"{name}_refcoco_testA.json"
     scorer.meteor = meteor
     signed = score_predictions(read_predictions(path), refcoco, scorer, path)
-    assert (
-        tuple(round(signed.scores[key], digits) for key, digits in zip(KEYS, DIGITS, strict=True)) == expected
-    )
+    assert tuple(round(signed.scores[key], digits) for key, digits in zip(KEYS, DIGITS, strict=True)) == expected
     assert signed.scores["referents"] == 1975
     assert "split:testA|refs:2.86" in signed.signature
     if name == "refer":

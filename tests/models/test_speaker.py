@@ -30,29 +30,21 @@ def test_mle_equals_nn_lstm_with_cross_entropy(engine):
     speaker, (batch, _) = tiny_speaker(engine), world()
     decoder, targets = speaker.decoder, batch.targets.flatten(0, 1)
     before = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=START)
-    inputs = torch.cat(
-        [speaker.encode(batch.features).repeat_interleave(3, 0)[:, None], decoder.embedding(before)], 1
-    )
+    inputs = torch.cat([speaker.encode(batch.features).repeat_interleave(3, 0)[:, None], decoder.embedding(before)], 1)
     weights = {f"{name}_l0": value for name, value in decoder.lstm.named_parameters()}
     hidden = torch.func.functional_call(torch.nn.LSTM(6, 7, batch_first=True), weights, inputs)[0][:, 1:]
-    expected = torch.nn.functional.cross_entropy(
-        decoder.output(hidden).transpose(1, 2), targets, ignore_index=PAD
-    )
+    expected = torch.nn.functional.cross_entropy(decoder.output(hidden).transpose(1, 2), targets, ignore_index=PAD)
     found = CrossEntropy()(*speaker.unroll(batch.features).score(batch.targets))
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(gradient(found, speaker), gradient(expected, speaker))
 
 
-@given(
-    seed=st.integers(0, 999), dropout=st.sampled_from([0, 0.4]), dense=st.booleans(), expected=st.booleans()
-)
+@given(seed=st.integers(0, 999), dropout=st.sampled_from([0, 0.4]), dense=st.booleans(), expected=st.booleans())
 def test_the_tree_gives_autograds_gradient_for_any_sequences_and_loss(seed, dropout, dense, expected):
     (batch, _), results = world(), []
     for engine in ("tree", "fixed"):
         speaker = tiny_speaker(engine, max_length=5, seed=seed, dropout=dropout)
-        targets = as_targets(
-            torch.randint(4, 9, (2, 3, 4)) * (torch.arange(4) < torch.randint(0, 5, (2, 3, 1))), 7, 5
-        )
+        targets = as_targets(torch.randint(4, 9, (2, 3, 4)) * (torch.arange(4) < torch.randint(0, 5, (2, 3, 1))), 7, 5)
         unrolling = speaker.unroll(batch.features, targets if expected else None)
         samples = Sampling()(unrolling, 40)  # more nodes than the tables start with
         first, second = unrolling.score(samples[:, :9], targets)
@@ -77,9 +69,7 @@ def test_the_tree_computes_each_prefix_once():
 def test_a_referents_probabilities_do_not_depend_on_the_batch(engine):
     speaker, (batch, _) = tiny_speaker(engine), world()
     (together,) = speaker.unroll(batch.features).score(batch.targets)
-    (alone,) = speaker.unroll({key: block[1:] for key, block in batch.features.items()}).score(
-        batch.targets[1:]
-    )
+    (alone,) = speaker.unroll({key: block[1:] for key, block in batch.features.items()}).score(batch.targets[1:])
     torch.testing.assert_close(alone.chosen(), together.chosen()[1:])
 
 

@@ -68,8 +68,7 @@ def real(refcoco, meteor):
 
     def candidates(refs):
         own, other = (
-            [w for w in text.split() if w in vocabulary] or ["man"]
-            for text in (refs[0], rng.choice(training)[0])
+            [w for w in text.split() if w in vocabulary] or ["man"] for text in (refs[0], rng.choice(training)[0])
         )
         return [" ".join(words[:10]) for words in (own, other, own * 2, rng.sample(own, len(own)), own[:1])]
 
@@ -84,9 +83,7 @@ def test_cider_on_refcoco(real, monkeypatch):
 @needs_real_data
 @pytest.mark.parametrize("order", [1, 2, 3, 4])
 def test_bleu_on_refcoco(real, order):
-    assert real.ours(Bleu(order)) == pytest.approx(
-        TheirBleu(4).compute_score(*real.theirs, 0)[1][order - 1], abs=1e-5
-    )
+    assert real.ours(Bleu(order)) == pytest.approx(TheirBleu(4).compute_score(*real.theirs, 0)[1][order - 1], abs=1e-5)
 
 
 @needs_real_data

@@ -127,9 +127,7 @@ def test_reinforce_is_unbiased(engine, shaping, baseline, reward):
 
     search = Given(drawn) if baseline is MeanBaseline else Given(*drawn.split(1, dim=1))
     samples = 2 if baseline is MeanBaseline else 1
-    strategy = bound(
-        Weighted(baseline(), samples, shaping, alpha=1, search=search, reward=reward()), speaker, context
-    )
+    strategy = bound(Weighted(baseline(), samples, shaping, alpha=1, search=search, reward=reward()), speaker, context)
     copies = replace(
         batch,
         features={name: block.expand(len(outcomes), -1) for name, block in batch.features.items()},

@@ -31,11 +31,7 @@ def parse_arguments(argv: Sequence[str]) -> Namespace:
         (_pipeline, "prepare, extract, train and evaluate, doing only what is missing"),
     ):
         name = add.__name__.lstrip("_")
-        add(
-            commands.add_parser(
-                name, help=summary, description=summary, allow_abbrev=False, add_help=name != "train"
-            )
-        )
+        add(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False, add_help=name != "train"))
     argv, settings = _split_settings(list(argv), commands.choices)
     arguments = parser.parse_args(argv)
     arguments.settings = settings
@@ -65,15 +61,11 @@ def _split_settings(argv: list[str], parsers: dict[str, _Parser]) -> tuple[list[
 def _images(parser: ArgumentParser, skip: bool) -> None:
     parser.add_argument("--images", type=Path, metavar="DIR", help="the folder of photos")
     if skip:
-        parser.add_argument(
-            "--skip-missing-images", action="store_true", help="leave out photos that DIR lacks"
-        )
+        parser.add_argument("--skip-missing-images", action="store_true", help="leave out photos that DIR lacks")
 
 
 def _weights(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--weights", type=Path, metavar="FILE", help="the backbone's weights, in place of a download"
-    )
+    parser.add_argument("--weights", type=Path, metavar="FILE", help="the backbone's weights, in place of a download")
 
 
 def _device(parser: ArgumentParser) -> None:
@@ -82,18 +74,14 @@ def _device(parser: ArgumentParser) -> None:
 
 def _output(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
-    parser.add_argument(
-        "--no-meteor", dest="meteor", action="store_false", help="do not start Java for METEOR"
-    )
+    parser.add_argument("--no-meteor", dest="meteor", action="store_false", help="do not start Java for METEOR")
 
 
 def _prepare(parser: ArgumentParser) -> None:
     parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a RefCOCO archive, its folder, or toy")
     parser.add_argument("--out", type=Path, required=True, metavar="DATA")
     _images(parser, skip=True)
-    parser.add_argument(
-        "--split-by", metavar="NAME", help="read refs(NAME).p (default: unc, or the only one)"
-    )
+    parser.add_argument("--split-by", metavar="NAME", help="read refs(NAME).p (default: unc, or the only one)")
 
 
 def _extract(parser: ArgumentParser) -> None:
@@ -120,9 +108,7 @@ def _evaluate(parser: ArgumentParser) -> None:
     parser.add_argument("--reward", help="what --mbr agrees on, such as cider (default) or cider+0.5*bleu")
     parser.add_argument("--temperature", type=float, default=1.0, help="of random draws")
     parser.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest words")
-    parser.add_argument(
-        "--top-p", type=float, default=1.0, metavar="P", help="draw from the likeliest share P"
-    )
+    parser.add_argument("--top-p", type=float, default=1.0, metavar="P", help="draw from the likeliest share P")
     parser.add_argument("--seed", type=int, help="of random draws (default: 0)")
     parser.add_argument("--data", type=Path, metavar="DATA", help="the run's data set, if it has moved")
     _device(parser)
@@ -136,20 +122,12 @@ def _score(parser: ArgumentParser) -> None:
 
 
 def _pipeline(parser: ArgumentParser) -> None:
-    parser.epilog = (
-        "Any other --KEY VALUE overrides the recipe and, but for strategy and optimizer, its seed model's."
-    )
+    parser.epilog = "Any other --KEY VALUE overrides the recipe and, but for strategy and optimizer, its seed model's."
     parser.add_argument("recipe", metavar="RECIPE", help=_RECIPE)
-    parser.add_argument(
-        "--data", default="toy", help="toy (default), a RefCOCO archive, or a prepared data set"
-    )
-    parser.add_argument(
-        "--backbone", metavar="NAME", help=f"{_BACKBONE} (default: ResNet-152; thumbnail for toy)"
-    )
+    parser.add_argument("--data", default="toy", help="toy (default), a RefCOCO archive, or a prepared data set")
+    parser.add_argument("--backbone", metavar="NAME", help=f"{_BACKBONE} (default: ResNet-152; thumbnail for toy)")
     _images(parser, skip=True)
     _weights(parser)
     parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
     parser.add_argument("--split", default="val", help="the split to show (default: val)")
-    parser.add_argument(
-        "--seed-args", default="", metavar="FLAGS", help="settings for the MLE seed model alone"
-    )
+    parser.add_argument("--seed-args", default="", metavar="FLAGS", help="settings for the MLE seed model alone")

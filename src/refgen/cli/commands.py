@@ -58,9 +58,7 @@ def evaluate(arguments: Namespace) -> None:
     from refgen.runs.folder import Run
 
     policy = Policy(arguments.temperature, arguments.top_k, arguments.top_p)
-    decoding = Decoding(
-        arguments.beam, arguments.sample, arguments.mbr, arguments.reward, policy, arguments.seed
-    )
+    decoding = Decoding(arguments.beam, arguments.sample, arguments.mbr, arguments.reward, policy, arguments.seed)
     with Scorer() as scorer:
         evaluation = evaluate(
             Run.open(arguments.run),
@@ -79,9 +77,7 @@ def score(arguments: Namespace) -> None:
 
     predictions, dataset = read_predictions(arguments.predictions), Dataset.open(arguments.data)
     with Scorer() as scorer:
-        signed = score_predictions(
-            predictions, dataset, scorer, arguments.predictions, meteor=arguments.meteor
-        )
+        signed = score_predictions(predictions, dataset, scorer, arguments.predictions, meteor=arguments.meteor)
     _print_scores(signed, arguments.json)
 
 

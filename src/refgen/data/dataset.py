@@ -30,8 +30,7 @@ class Dataset:
         path = Path(path)
         require(
             (path / MANIFEST).is_file(),
-            f"{path} is not a prepared data set: it has no {MANIFEST}. "
-            "Make one with: refgen prepare SOURCE --out DATA",
+            f"{path} is not a prepared data set: it has no {MANIFEST}. Make one with: refgen prepare SOURCE --out DATA",
         )
         manifest = read_versioned(path / MANIFEST, FORMAT, ("name", "fingerprint", "toy", "images"))
         images = path / manifest["images"] if manifest["images"] else None

@@ -16,9 +16,7 @@ class Row:
 
     def __init__(self, content: Any, place: str) -> None:
         if not isinstance(content, dict):
-            raise RefgenError(
-                f"{place} is {reprlib.repr(content)}. It should be an object with named fields."
-            )
+            raise RefgenError(f"{place} is {reprlib.repr(content)}. It should be an object with named fields.")
         self.content = content
         self.place = place
 

@@ -108,9 +108,7 @@ def _referents(refs: Row, regions: list[Region]) -> list[Referent]:
             continue
         referents.append(Referent(ref_id, object_id, image_of[object_id], split, tuple(filter(None, texts))))
     if blank:
-        log.warning(
-            "%s: left out %d blank expressions, the first of ref_id %d.", refs.place, len(blank), blank[0]
-        )
+        log.warning("%s: left out %d blank expressions, the first of ref_id %d.", refs.place, len(blank), blank[0])
     require(referents, f"{refs.place} holds no expressions. Check that it is the right file.")
     _require_distinct((referent.ref_id for referent in referents), f"{refs.place}: ref_id")
     return referents

@@ -29,8 +29,6 @@ class MinimumBayesRisk:
     def choose(self, samples: Tensor, batch: Batch) -> Tensor:
         blind = replace(batch, targets=torch.zeros_like(batch.targets))
         judges = without_end(samples).split(1, dim=1)
-        votes = torch.stack(
-            [self.reward(samples, replace(blind, references=judge)) for judge in judges], dim=-1
-        )
+        votes = torch.stack([self.reward(samples, replace(blind, references=judge)) for judge in judges], dim=-1)
         votes.diagonal(dim1=1, dim2=2).zero_()
         return samples[torch.arange(len(samples), device=samples.device), votes.sum(-1).argmax(1)]

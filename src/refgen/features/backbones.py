@@ -45,17 +45,13 @@ class PixelBackbone(Backbone):
 
     def keys(self, photo: Photo, regions: Sequence[Region | None]) -> list[str]:
         pixels = digest(read_bytes(self.folder / photo.file_name), f"{photo.width}x{photo.height}")
-        return [
-            digest(pixels, repr(tuple(map(float, region.box)))) if region else pixels for region in regions
-        ]
+        return [digest(pixels, repr(tuple(map(float, region.box)))) if region else pixels for region in regions]
 
     def inputs(self, photo: Photo, regions: Sequence[Region | None]) -> np.ndarray:
         image = self._loader.load(self.folder / photo.file_name, (photo.width, photo.height))
         return np.stack(
             [
-                region_view(image, region.box, self.side, self.fill)
-                if region
-                else whole_view(image, self.side)
+                region_view(image, region.box, self.side, self.fill) if region else whole_view(image, self.side)
                 for region in regions
             ]
         )

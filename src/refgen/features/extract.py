@@ -45,27 +45,33 @@ def extract(
         require(
             cache.backbone == backbone
             and not (
-                weights
-                and _backbone(backbone, dataset, images, weights, device).fingerprint != cache.fingerprint
+                weights and _backbone(backbone, dataset, images, weights, device).fingerprint != cache.fingerprint
             ),
             f"{folder} holds features of {cache.backbone} with other weights. Give the new ones another --name.",
         )
         return cache
-    model = _backbone(backbone, dataset, images, weights, device)
+    return fill_cache(dataset, _backbone(backbone, dataset, images, weights, device), name)
+
+
+def fill_cache(dataset: Dataset, backbone: Backbone, name: str) -> FeatureCache:
+    folder = cache_folder(dataset, name)
     with locked(folder):
+        require(not (folder / MANIFEST).exists(), f"Another process has just filled {folder}. Run this again.")
         remove_partials(folder)
-        parts = _extract_parts(dataset, model, folder / "parts" / model.fingerprint)
+        parts = _extract_parts(dataset, backbone, folder / "parts" / backbone.fingerprint)
         for block in BLOCKS:
             _assemble(parts, block, folder)
-        manifest = {"backbone": backbone, "fingerprint": model.fingerprint, "dataset": dataset.fingerprint}
+        manifest = {
+            "backbone": backbone.name,
+            "fingerprint": backbone.fingerprint,
+            "dataset": dataset.fingerprint,
+        }
         write_json(folder / MANIFEST, {"format": FORMAT, **manifest})
         shutil.rmtree(folder / "parts")
     return FeatureCache.open(dataset, name)
 
 
-def _backbone(
-    name: str, dataset: Dataset, images: Path | None, weights: Path | None, device: str
-) -> Backbone:
+def _backbone(name: str, dataset: Dataset, images: Path | None, weights: Path | None, device: str) -> Backbone:
     require(
         not (weights and name in (LABELS, THUMBNAIL)),
         f"The {name} backbone has no weights. Leave out --weights.",

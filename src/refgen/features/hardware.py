@@ -16,9 +16,7 @@ def choose_device(name: str = "auto") -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise RefgenError(
-            f"--device {name} cannot be used ({first_line(error)}). Try auto or cpu."
-        ) from error
+        raise RefgenError(f"--device {name} cannot be used ({first_line(error)}). Try auto or cpu.") from error
 
 
 def has_bfloat16(device: torch.device) -> bool:

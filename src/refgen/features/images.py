@@ -31,9 +31,7 @@ class ImageLoader:
             with Image.open(io.BytesIO(content)) as stored:
                 image = _to_rgb(stored)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            cause = (
-                "no known format" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
-            )
+            cause = "no known format" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
             raise RefgenError(f"{path} is not a whole image ({cause}). Copy it again.") from error
         if size is None or image.size == size:
             return image

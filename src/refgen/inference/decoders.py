@@ -30,9 +30,7 @@ class Decoding:
             self.random or (self.policy == Policy() and self.seed is None),
             "--temperature, --top-k, --top-p and --seed shape random draws. Add --sample or --mbr N.",
         )
-        require(
-            self.mbr is not None or self.reward is None, "--reward is what --mbr N agrees on. Add --mbr N."
-        )
+        require(self.mbr is not None or self.reward is None, "--reward is what --mbr N agrees on. Add --mbr N.")
         require(0 <= (self.seed or 0) < 2**32, f"--seed is {self.seed}. It must be from 0 to {2**32 - 1}.")
 
     @property
@@ -59,9 +57,7 @@ class Decoding:
         ]
         return "-".join(filter(None, parts))
 
-    def build(
-        self, context: Callable[[], rewards.Context], device: torch.device
-    ) -> Search | MinimumBayesRisk:
+    def build(self, context: Callable[[], rewards.Context], device: torch.device) -> Search | MinimumBayesRisk:
         if not self.random:
             return Greedy() if self.beam is None else Beam(self.beam)
         sampling = Sampling(**vars(self.policy))

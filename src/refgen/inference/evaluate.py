@@ -49,9 +49,7 @@ def evaluate(
     tensors = SplitTensors.load(dataset, split, cache, model.vocabulary, model.speaker.config.max_length)
 
     def context() -> Context:
-        return Context(
-            model.vocabulary, *encode_references(dataset.split("train"), model.vocabulary), scorer.meteor
-        )
+        return Context(model.vocabulary, *encode_references(dataset.split("train"), model.vocabulary), scorer.meteor)
 
     decoder = decoding.build(context, where)
     if meteor:
@@ -66,10 +64,7 @@ def evaluate(
             said += decoder.decode(speaker.unroll(batch.features), batch).tolist()
 
     predictions = Predictions(
-        {
-            r.ref_id: model.vocabulary.decode(tokens)
-            for r, tokens in zip(tensors.referents, said, strict=True)
-        },
+        {r.ref_id: model.vocabulary.decode(tokens) for r, tokens in zip(tensors.referents, said, strict=True)},
         {
             "decoding": decoding.name,
             "backbone": cache.backbone,

@@ -25,24 +25,16 @@ def diversity(expressions: Sequence[str]) -> dict[str, float | None]:
     return {
         "asl": len(words) / len(expressions),
         "vocabulary": len(set(words)),
-        "distinct_bigrams": len(
-            {pair for expression in expressions for pair in pairwise(expression.split())}
-        ),
+        "distinct_bigrams": len({pair for expression in expressions for pair in pairwise(expression.split())}),
         "ttr": bigram_ttr(expressions),
     }
 
 
-def novelty(
-    expressions: Sequence[str], references: Iterable[str], training: Sequence[str]
-) -> dict[str, float | None]:
+def novelty(expressions: Sequence[str], references: Iterable[str], training: Sequence[str]) -> dict[str, float | None]:
     """The share of expressions absent from training, and the share used of the words that could be learnt."""
     seen = set(training)
     learnable = set(words_of(seen)) & set(words_of(references))
     return {
-        "novel": sum(expression not in seen for expression in expressions) / len(expressions)
-        if seen
-        else None,
-        "coverage": len(learnable.intersection(words_of(expressions))) / len(learnable)
-        if learnable
-        else None,
+        "novel": sum(expression not in seen for expression in expressions) / len(expressions) if seen else None,
+        "coverage": len(learnable.intersection(words_of(expressions))) / len(learnable) if learnable else None,
     }

@@ -73,9 +73,7 @@ class MeteorProcess:
                 start_new_session=True,  # Ctrl-C is ours to handle; Java ends when its input closes
             )
         except OSError as error:
-            raise MeteorError(
-                f"METEOR failed: Java cannot start ({error}). Check `java -version`."
-            ) from error
+            raise MeteorError(f"METEOR failed: Java cannot start ({error}). Check `java -version`.") from error
         self._stop = weakref.finalize(self, _stop, self._process, self._errors)
         self._answers = queue.SimpleQueue()
         threading.Thread(target=_read_lines, args=(self._process.stdout, self._answers), daemon=True).start()
@@ -121,9 +119,7 @@ class MeteorProcess:
 
     def _fail(self, cause: str) -> MeteorError:
         self.close()
-        self._failure = MeteorError(
-            f"METEOR failed: {cause}. Check that `java -version` works and 2 GB are free."
-        )
+        self._failure = MeteorError(f"METEOR failed: {cause}. Check that `java -version` works and 2 GB are free.")
         return self._failure
 
 

@@ -40,9 +40,7 @@ class Scorer:
         except MeteorError as error:
             self._give_up(error)
 
-    def score(
-        self, referents: Sequence[Referent], predictions: Mapping[int, str], *, meteor: bool = True
-    ) -> Scores:
+    def score(self, referents: Sequence[Referent], predictions: Mapping[int, str], *, meteor: bool = True) -> Scores:
         """Scores over `referents`, each of which needs a prediction. One that is undefined is None."""
         if meteor:
             self.start()
@@ -65,9 +63,7 @@ class Scorer:
         if self._without_meteor:
             return None
         try:
-            return self.meteor.score(
-                [(e, r.references) for e, r in zip(expressions, referents, strict=True)]
-            )[0]
+            return self.meteor.score([(e, r.references) for e, r in zip(expressions, referents, strict=True)])[0]
         except MeteorError as error:
             self._give_up(error)
             return None

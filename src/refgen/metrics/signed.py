@@ -50,9 +50,7 @@ def _referents(predictions: Predictions, dataset: Dataset, name: str | Path) -> 
             "Give --data the data set that the predictions were made for."
         )
     if predictions.origin.get("dataset", dataset.fingerprint) != dataset.fingerprint:
-        log.warning(
-            "%s was made for other annotations than %s, where ids may mean other objects.", name, dataset.path
-        )
+        log.warning("%s was made for other annotations than %s, where ids may mean other objects.", name, dataset.path)
     referents = [by_id[key] for key in sorted(predictions.expressions)]
     counts = Counter(referent.split for referent in referents)
     if len(counts) > 1:

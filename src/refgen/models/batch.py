@@ -73,9 +73,7 @@ class SplitTensors:
             "image": cached("images", [photo.id for photo in photos]),
             "location": (torch.from_numpy(locations), torch.arange(len(referents))),
         }
-        return cls(
-            referents, lexicon, references, as_targets(references, len(vocabulary), max_length), blocks
-        )
+        return cls(referents, lexicon, references, as_targets(references, len(vocabulary), max_length), blocks)
 
     def __len__(self) -> int:
         return len(self.references)
@@ -96,9 +94,7 @@ class SplitTensors:
             name: (self.blocks[name][0][distinct].to(device), rows.to(device))
             for name, (distinct, rows) in used.items()
         }
-        return replace(
-            self, references=self.references.to(device), targets=self.targets.to(device), blocks=blocks
-        )
+        return replace(self, references=self.references.to(device), targets=self.targets.to(device), blocks=blocks)
 
     def batch(self, rows: Tensor) -> Batch:
         features = {name: table.index_select(0, index[rows]) for name, (table, index) in self.blocks.items()}

@@ -27,9 +27,7 @@ class Decoder(nn.Module):
 
     def hear(self, tokens: Tensor, state: State) -> State:
         """The state after `tokens`, of any shape."""
-        hidden, cell = self.lstm(
-            self.embedding(tokens.flatten()), (state[0].flatten(0, -2), state[1].flatten(0, -2))
-        )
+        hidden, cell = self.lstm(self.embedding(tokens.flatten()), (state[0].flatten(0, -2), state[1].flatten(0, -2)))
         return hidden.view(*tokens.shape, -1), cell.view(*tokens.shape, -1)
 
     def predict(self, hidden: Tensor) -> Tensor:

@@ -22,9 +22,7 @@ class FixedShapes(Unrolling):
     def _step(self, state: State, position: int) -> Step:
         hidden = state[0] if self._keep is None else state[0] * self._keep[:, None, position]
         rows = self._decoder.predict(hidden)
-        return Step(
-            rows, torch.arange(len(rows), device=self.device).view(self.referents, -1), position, state
-        )
+        return Step(rows, torch.arange(len(rows), device=self.device).view(self.referents, -1), position, state)
 
     @torch.no_grad()
     def start(self, n: int) -> Step:

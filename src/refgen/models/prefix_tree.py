@@ -29,9 +29,7 @@ class PrefixTree(Unrolling):
         self._known: dict[int, int] = {}
         seen = torch.arange(self.referents, device=self.device)
         self._roots = self._children(seen, torch.full_like(seen, START), 0)[:, None]
-        self._expected = (
-            self._roots.new_empty(self.referents, 0, max_length) if expected is None else expected
-        )
+        self._expected = self._roots.new_empty(self.referents, 0, max_length) if expected is None else expected
         self._escort = self._roots.expand(-1, self._expected.shape[1])
         self._escort_position = 0
 
@@ -67,9 +65,7 @@ class PrefixTree(Unrolling):
         if self._escort_position != step.position:
             return self._step(self._children(nodes, tokens, position), position)
         nodes = torch.cat([nodes, self._escort], dim=1)
-        nodes = self._children(
-            nodes, torch.cat([tokens, self._expected[..., step.position]], dim=1), position
-        )
+        nodes = self._children(nodes, torch.cat([tokens, self._expected[..., step.position]], dim=1), position)
         self._escort, self._escort_position = nodes[:, n:], position
         return self._step(nodes[:, :n], position)
 

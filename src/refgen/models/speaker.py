@@ -31,16 +31,14 @@ class SpeakerConfig:
     hidden_size: int = 512
     max_length: int = 10
     dropout: float = 0.0
-    feature_scale: float = 10.0
+    feature_scale: float = 5.0
     location_scale: float = 10.0
     engine: Literal["auto", "tree", "fixed"] = "auto"
 
     def __post_init__(self) -> None:
         for name in ("embedding_size", "hidden_size", "max_length", "feature_scale", "location_scale"):
             require(getattr(self, name) > 0, f"speaker.{name} is {getattr(self, name)}. It must be above 0.")
-        require(
-            0 <= self.dropout < 1, f"speaker.dropout is {self.dropout}. It must be at least 0 and below 1."
-        )
+        require(0 <= self.dropout < 1, f"speaker.dropout is {self.dropout}. It must be at least 0 and below 1.")
 
 
 class Speaker(nn.Module):
@@ -56,10 +54,7 @@ class Speaker(nn.Module):
         """The visual input. Each block is scaled on its own, or 4,096 numbers would drown the location's five."""
         config, dtype = self.config, self.projection.weight.dtype
         blocks = [
-            *(
-                config.feature_scale * nn.functional.normalize(features[key].to(dtype))
-                for key in ("region", "image")
-            ),
+            *(config.feature_scale * nn.functional.normalize(features[key].to(dtype)) for key in ("region", "image")),
             config.location_scale * (2 * features["location"].to(dtype) - 1),
         ]
         return nn.functional.dropout(self.projection(torch.cat(blocks, dim=1)), config.dropout, self.training)

@@ -124,9 +124,7 @@ def _through_time(nodes: Nodes, used: Tensor, d_hidden: Tensor, d_cell: Tensor) 
     d_bias, by_token = by_token.sum(0), product.operand(by_token)
     d_embedding = torch.zeros_like(embedding).index_copy_(0, tokens, product(by_token, nodes.input_weight))
     d_input = product(by_token.T, product.operand(embedding.index_select(0, tokens)))
-    d_recurrent = product(
-        product.operand(by_parent).T, product.operand(nodes.hidden.index_select(0, parents))
-    )
+    d_recurrent = product(product.operand(by_parent).T, product.operand(nodes.hidden.index_select(0, parents)))
     return d_embedding, d_input, d_recurrent, d_bias
 
 

@@ -57,9 +57,7 @@ class Nodes:
             for gate in (admit, forget, emit):
                 gate.sigmoid_()
             content.copy_(content.contiguous().tanh_())  # tanh is vectorised on contiguous memory only
-            cell = torch.mul(forget, self.cell.index_select(0, parents), out=self.cell[new]).addcmul_(
-                admit, content
-            )
+            cell = torch.mul(forget, self.cell.index_select(0, parents), out=self.cell[new]).addcmul_(admit, content)
             hidden = torch.tanh(cell, out=self.hidden[new]).mul_(emit)
             logits = product(product.operand(self.dropped(hidden, new)), self.output_weight.T)
             torch.log_softmax(logits.add_(self.decoder.output.bias), 1, out=self.rows[new])

@@ -51,9 +51,7 @@ class Scored:
         index, columns = torch.broadcast_tensors(self.index[..., None], columns)
         if self.sparse:
             return _SparseRead.apply(self.rows, index, columns)
-        return (
-            self.rows.flatten().gather(0, (index * self.rows.shape[1] + columns).flatten()).view(index.shape)
-        )
+        return self.rows.flatten().gather(0, (index * self.rows.shape[1] + columns).flatten()).view(index.shape)
 
     def chosen(self) -> Tensor:
         """Each token's log-probability, and 0 outside the mask."""

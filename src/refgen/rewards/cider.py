@@ -41,9 +41,7 @@ class Cider(Reward):
         ours, theirs = trim(self._candidates(candidates)), trim(self._references(batch.references))
         weight, own, our_norm = self._vector(ours)
         their_norm = self._vector(theirs)[2]
-        shared = occurrences(
-            ours[:, :, None], theirs[:, None], _ORDERS
-        )  # [orders, referents, n, refs, positions]
+        shared = occurrences(ours[:, :, None], theirs[:, None], _ORDERS)  # [orders, referents, n, refs, positions]
         # Sums run over positions, so an n-gram that a candidate holds `own` times is divided by `own`.
         clipped = torch.minimum(own[..., None, :], shared) * shared
         overlap = (clipped * (weight / own.clamp(min=1))[..., None, :]).sum(-1)

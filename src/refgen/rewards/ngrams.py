@@ -52,9 +52,7 @@ class DocumentFrequencies(nn.Module):
             whole = inside & (word != PAD)
             document, reference, start = document[whole], reference[whole], start[whole]
             keys, rank = (rank[whole] * size + word[whole]).unique(return_inverse=True)
-            counts = ((rank * self.documents + document).unique() // self.documents).bincount(
-                minlength=len(keys)
-            )
+            counts = ((rank * self.documents + document).unique() // self.documents).bincount(minlength=len(keys))
             # One more entry, above every key, gives a search for an unknown n-gram somewhere to land.
             keys = nn.functional.pad(keys, (0, 1), value=2**62)
             self.register_buffer(f"keys{order}", keys, persistent=False)

@@ -33,9 +33,7 @@ class Run:
     @classmethod
     def open(cls, path: str | Path) -> "Run":
         run = cls(Path(path))
-        require(
-            run.exists, f"{path} is not a run: it has no run.json. Give a folder that refgen train wrote."
-        )
+        require(run.exists, f"{path} is not a run: it has no run.json. Give a folder that refgen train wrote.")
         return run
 
     @property
@@ -81,9 +79,7 @@ class Run:
         config = read_yaml(self.config_file)
         check_format(config, FORMAT, self.config_file)
         for section in ("data", "speaker"):
-            require(
-                isinstance(config.get(section), dict), f"{self.config_file} has no '{section}'. Restore it."
-            )
+            require(isinstance(config.get(section), dict), f"{self.config_file} has no '{section}'. Restore it.")
         return config
 
     def metrics(self) -> list[dict[str, str]]:
@@ -91,11 +87,7 @@ class Run:
         if not self.metrics_file.exists():
             return []
         text = decode_text(read_bytes(self.metrics_file), self.metrics_file)
-        rows = [
-            {key: value for key, value in row.items() if value} for row in csv.DictReader(io.StringIO(text))
-        ]
+        rows = [{key: value for key, value in row.items() if value} for row in csv.DictReader(io.StringIO(text))]
         for line, row in enumerate(rows, 2):
-            require(
-                row.get("step", "").isdecimal(), f"{self.metrics_file} has no step in row {line}. Restore it."
-            )
+            require(row.get("step", "").isdecimal(), f"{self.metrics_file} has no step in row {line}. Restore it.")
         return rows

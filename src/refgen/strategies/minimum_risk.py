@@ -67,18 +67,14 @@ class MinimumRisk(SequenceStrategy):
             with torch.no_grad():
                 for batch in self.trainer.datamodule.training_batches():  # type: ignore[attr-defined]
                     batch = batch.to(self.device)
-                    self.drawn[batch.rows] = self.search(
-                        self.speaker.unroll(batch.features), self.candidates
-                    ).int()
+                    self.drawn[batch.rows] = self.search(self.speaker.unroll(batch.features), self.candidates).int()
             self.speaker.train()
 
     def propose(self, unrolling: Unrolling, batch: Batch) -> Tensor:
         found = self.drawn[batch.rows].long() if self.offline else self.search(unrolling, self.candidates)
         return torch.cat([found, _sayable_reference(batch)], dim=1) if self.add_reference else found
 
-    def sequence_loss(
-        self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch
-    ) -> Tensor:
+    def sequence_loss(self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch) -> Tensor:
         rewards, distinct = self.reward(candidates, batch), first_occurrences(candidates)
         totals = log_probs.sum(-1)
         if self.length_normalisation:

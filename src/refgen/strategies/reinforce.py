@@ -41,9 +41,7 @@ class Reinforce(SequenceStrategy):
     def propose(self, unrolling: Unrolling, batch: Batch) -> Tensor:
         return self.search(unrolling, self.samples)
 
-    def sequence_loss(
-        self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch
-    ) -> Tensor:
+    def sequence_loss(self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch) -> Tensor:
         measure = partial(self._returns, batch=batch)
         returns = measure(candidates)
         baselines = self.baseline(returns, measure, unrolling, self.search)

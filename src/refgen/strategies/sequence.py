@@ -79,9 +79,7 @@ class SequenceStrategy(Strategy):
         """`[referents, n, max_length]` candidates."""
 
     @abstractmethod
-    def sequence_loss(
-        self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch
-    ) -> Tensor:
+    def sequence_loss(self, candidates: Tensor, log_probs: Tensor, unrolling: Unrolling, batch: Batch) -> Tensor:
         """A scalar. `log_probs` has each candidate token's under the search's policy, and 0 past the end."""
 
     def loss(self, batch: Batch) -> Tensor:

@@ -28,9 +28,7 @@ def epoch_seed(seed: int, epoch: int, stream: int) -> int:
 class _Loader:
     """Whole batches indexed out of tensors. A DataLoader's workers and collation would only add cost."""
 
-    def __init__(
-        self, split: SplitTensors, size: int, order: Callable[[], torch.Tensor] | None = None
-    ) -> None:
+    def __init__(self, split: SplitTensors, size: int, order: Callable[[], torch.Tensor] | None = None) -> None:
         self._split, self._size, self._order = split, size, order
 
     def __len__(self) -> int:
@@ -63,6 +61,13 @@ class ReferentData(LightningDataModule):
             SplitTensors.load(self.dataset, split, self.cache, self.vocabulary, max_length)
             for split in ("train", "val")
         )
+
+    @property
+    def batch_counts(self) -> dict[str, int]:
+        return {
+            "train": math.ceil(len(self.train) / self.config.batch_size),
+            "val": math.ceil(len(self.val) / _VALIDATION_BATCH),
+        }
 
     def context(self, meteor: MeteorProcess) -> Context:
         return Context(self.vocabulary, self.train.lexicon, self.train.references, meteor)

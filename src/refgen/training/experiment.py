@@ -45,9 +45,7 @@ class Experiment:
     wandb: WandbConfig
 
     @classmethod
-    def from_command(
-        cls, recipe: str, flags: Sequence[str] = (), *, inherit_from_out: bool = True
-    ) -> "Experiment":
+    def from_command(cls, recipe: str, flags: Sequence[str] = (), *, inherit_from_out: bool = True) -> "Experiment":
         layers = _layers(recipe, flags, ("out", "init_from") if inherit_from_out else ("init_from",))
         parser = build_parser()
         parsed = parse(parser, layers)

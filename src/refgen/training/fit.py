@@ -19,7 +19,7 @@ from refgen.training.loggers import MetricsFile, start_wandb
 from refgen.training.parser import flatten
 from refgen.training.record import fingerprints_of, record_start, require_usable
 from refgen.training.seed_model import initial_model, open_seed_model
-from refgen.training.trainer import build_trainer, trainer_options
+from refgen.training.trainer import build_trainer, check_batch_counts, trainer_options
 from refgen.training.validation import ValidationScores
 
 log = logging.getLogger(__name__)
@@ -35,14 +35,15 @@ _IGNORED_ADVICE = (
 def train(experiment: Experiment, scorer: Scorer) -> Run:
     """Train or resume. Nothing is written until every check has passed."""
     run, strategy = experiment.run, experiment.strategy
+    options = trainer_options(experiment.trainer)
     data = ReferentData(experiment.data, experiment.speaker.max_length, experiment.seed)
+    check_batch_counts(options, data)
     seed_model = open_seed_model(experiment)
     fingerprints = fingerprints_of(experiment, data, seed_model)
     require_usable(experiment, fingerprints)
     torch.manual_seed(experiment.seed)
     model = initial_model(experiment, data, seed_model)
     strategy.bind(model.speaker, data.context(scorer.meteor), experiment.optimizer)
-    options = trainer_options(experiment.trainer)
 
     with locked(run.path), warnings.catch_warnings(), ExitStack() as cleanup:
         require_usable(experiment, fingerprints)  # another process may have begun a run here meanwhile
@@ -65,9 +66,7 @@ def train(experiment: Experiment, scorer: Scorer) -> Run:
             log.info("%s has finished training, after %d epochs.", run.path, epochs_done)
             return run
 
-        record_start(
-            experiment, fingerprints, device=trainer.strategy.root_device.type, precision=trainer.precision
-        )
+        record_start(experiment, fingerprints, device=trainer.strategy.root_device.type, precision=trainer.precision)
         if experiment.validation.meteor:
             scorer.start()
         trainer.loggers = [metrics]

@@ -16,9 +16,7 @@ class EpochSeeds(Callback):
     def __init__(self, seed: int) -> None:
         self._seed = seed
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if batch_idx == 0:
             torch.manual_seed(epoch_seed(self._seed, trainer.current_epoch, stream=1))
 
@@ -31,9 +29,7 @@ class Health(Callback):
         self.epochs = 0.0
         """Passes over the training split so far."""
 
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         done, group = batch_idx + 1, trainer.accumulate_grad_batches
         self.epochs = trainer.current_epoch + done / trainer.num_training_batches
         every = trainer.log_every_n_steps  # type: ignore[attr-defined]

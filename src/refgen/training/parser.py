@@ -59,18 +59,12 @@ class Layer(NamedTuple):
 
 
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="refgen train RECIPE", exit_on_error=False, allow_abbrev=False, add_help=False
-    )
+    parser = ArgumentParser(prog="refgen train RECIPE", exit_on_error=False, allow_abbrev=False, add_help=False)
     parser.add_argument("--config", action="config", help=argparse.SUPPRESS)
     parser.add_argument("--out", type=str | None, help="The run folder. One that exists is resumed.")
     parser.add_argument("--init_from", type=str | None, help="A run whose best weights to start from.")
-    parser.add_argument(
-        "--seed", type=int, default=0, help="Seeds weights, data order, dropout and sampling."
-    )
-    parser.add_argument(
-        "--plugins", type=list[str], default=[], help="Python files with classes of your own."
-    )
+    parser.add_argument("--seed", type=int, default=0, help="Seeds weights, data order, dropout and sampling.")
+    parser.add_argument("--plugins", type=list[str], default=[], help="Python files with classes of your own.")
     parser.add_subclass_arguments(Strategy, "strategy")
     for name, section in SECTIONS.items():
         parser.add_class_arguments(section, name)
@@ -150,9 +144,7 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def reason(message: str) -> str:
     """The innermost causes in one of jsonargparse's nested messages."""
     lines = [line.strip(" -") for line in message.splitlines()]
-    causes = dict.fromkeys(
-        line for line in lines if line and not _NOISE.match(line) and "a path but" not in line
-    )
+    causes = dict.fromkeys(line for line in lines if line and not _NOISE.match(line) and "a path but" not in line)
     return re.sub(r"<class '(?:[\w.]*\.)?(\w+)'>|typing\.Literal", r"\1", "; ".join(causes))
 
 
@@ -160,8 +152,6 @@ def _complaint(message: str, known: list[str]) -> str:
     keys = re.findall(r'Parser key "([^"]+)"', message)
     unknown = re.search(r"(?:[Oo]ption '|unrecognized arguments: --)([^'=]+)", message)
     if not unknown:
-        return f"{'.'.join(keys)}: {reason(message).rstrip('.')}. See refgen train RECIPE --help.".lstrip(
-            ": "
-        )
+        return f"{'.'.join(keys)}: {reason(message).rstrip('.')}. See refgen train RECIPE --help.".lstrip(": ")
     name = ".".join([*keys, *re.findall(r"Group '([^']+)'", message), unknown[1]])
     return f"there is no setting {name}.{suggestion(name, known)} See refgen train RECIPE --help."

@@ -17,6 +17,7 @@ from refgen.training.fit import train
 from refgen.training.parser import flag_layers
 from refgen.training.record import conflicts, fingerprints_of
 from refgen.training.seed_model import open_seed_model
+from refgen.training.trainer import trainer_options
 
 _LAST_STAGE_ONLY = ("strategy", "optimizer")
 _SET_HERE = ("out", "data.path", "data.backbone")
@@ -43,19 +44,18 @@ def run_pipeline(
     given = {key: layer.source for layer in flag_layers(flags) for key in layer.settings}
     for key in _SET_HERE:
         require(key not in given, f"The pipeline sets --{key} itself. Use its own options, or refgen train.")
-    shared = [
-        source.replace(" ", "=", 1) for key, source in given.items() if not key.startswith(_LAST_STAGE_ONLY)
-    ]
+    shared = [source.replace(" ", "=", 1) for key, source in given.items() if not key.startswith(_LAST_STAGE_ONLY)]
     # Mistakes in the flags are found now, not after hours of extraction.
     placeholders = [f"--{key}={root / 'runs'}" for key in _SET_HERE]
     planned = Experiment.from_command(recipe, [*flags, *placeholders])
+    trainer_options(planned.trainer)
     seeded = planned.strategy.needs_seed_model and planned.seed_run is None
     require(
         seeded or not seed_flags,
         f"{recipe} trains no seed model here, so --seed-args has no use. Leave it out.",
     )
     if seeded:
-        Experiment.from_command("mle", [*shared, *seed_flags, *placeholders])
+        trainer_options(Experiment.from_command("mle", [*shared, *seed_flags, *placeholders]).trainer)
 
     if (Path(source) / MANIFEST).is_file():
         dataset = Dataset.open(source)

@@ -23,9 +23,7 @@ _SHORT_NAMES = {
 def shipped_recipes() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     installed, checked_out = package / "experiments", package.parents[1] / "experiments"
-    return {
-        file.stem: file for file in sorted((installed if installed.is_dir() else checked_out).glob("*.yaml"))
-    }
+    return {file.stem: file for file in sorted((installed if installed.is_dir() else checked_out).glob("*.yaml"))}
 
 
 def find_recipe(recipe: str) -> Path:
@@ -54,9 +52,7 @@ def read_recipe(path: Path) -> dict[str, Any]:
 
 def load_plugin(path: Path) -> None:
     """Import a user's file under its own name, so that `name.Class` can stand in a recipe."""
-    require(
-        path.is_file() and path.suffix == ".py", f"The plugin {path} is not a Python file. Check the path."
-    )
+    require(path.is_file() and path.suffix == ".py", f"The plugin {path} is not a Python file. Check the path.")
     name = path.stem
     require(name.isidentifier(), f"The plugin {path} needs a name that Python can import. Use letters and _.")
     taken = sys.modules[name].__spec__ if name in sys.modules else importlib.util.find_spec(name)

@@ -27,9 +27,7 @@ _FINGERPRINTED = {
 }
 
 
-def fingerprints_of(
-    experiment: Experiment, data: ReferentData, seed_model: Model | None
-) -> dict[str, str | None]:
+def fingerprints_of(experiment: Experiment, data: ReferentData, seed_model: Model | None) -> dict[str, str | None]:
     fingerprints: dict[str, str | None] = {
         "dataset": data.dataset.fingerprint,
         "features": data.cache.fingerprint,
@@ -51,12 +49,8 @@ def require_usable(experiment: Experiment, fingerprints: dict[str, str | None]) 
     run = experiment.run
     if run.begun:
         found = conflicts(experiment, fingerprints)
-        require(
-            not found, f"{run.path} is another experiment: {'; '.join(found)}. Undo that, or use a new --out."
-        )
-    require(
-        run.exists or is_vacant(run.path), f"{run.path} exists and is not a run. Give --out a new folder."
-    )
+        require(not found, f"{run.path} is another experiment: {'; '.join(found)}. Undo that, or use a new --out.")
+    require(run.exists or is_vacant(run.path), f"{run.path} exists and is not a run. Give --out a new folder.")
 
 
 def record_start(experiment: Experiment, fingerprints: dict[str, str | None], **machine: Any) -> None:
@@ -86,9 +80,7 @@ def _commit() -> str | None:
     package = Path(refgen.__file__).parent
 
     def git(*arguments: str) -> str:
-        return subprocess.run(
-            ["git", *arguments], cwd=package, capture_output=True, text=True, check=True
-        ).stdout
+        return subprocess.run(["git", *arguments], cwd=package, capture_output=True, text=True, check=True).stdout
 
     try:
         git("ls-files", "--error-unmatch", "__init__.py")  # not a copy installed inside someone's repository

@@ -37,9 +37,7 @@ def initial_model(experiment: Experiment, data: ReferentData, seed_model: Model 
             f"than {data.dataset.path} gives ({len(data.vocabulary.words):,}). "
             "Use the data and data.min_count that it was trained with.",
         )
-        theirs = replace(
-            seed_model.speaker.config, dropout=speaker.config.dropout, engine=speaker.config.engine
-        )
+        theirs = replace(seed_model.speaker.config, dropout=speaker.config.dropout, engine=speaker.config.engine)
         for name, value in vars(theirs).items():
             require(
                 value == getattr(speaker.config, name),

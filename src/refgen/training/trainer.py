@@ -13,13 +13,18 @@ from refgen.errors import RefgenError, first_line, require
 from refgen.features.hardware import has_bfloat16
 from refgen.runs.folder import Run
 from refgen.training.checkpoints import AtomicCheckpointIO
+from refgen.training.datamodule import ReferentData
 
+_NEVER_ZERO = (
+    *("max_epochs", "max_steps", "limit_train_batches", "limit_val_batches"),
+    *("val_check_interval", "check_val_every_n_epoch", "accumulate_grad_batches"),
+)
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
 def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
     """The Trainer's arguments, checked, with what the user left unset chosen for this machine."""
-    for name in ("max_epochs", "max_steps", "limit_train_batches", "limit_val_batches"):
+    for name in _NEVER_ZERO:
         require(given[name] != 0, f"trainer.{name} is 0, so no model would be trained and chosen. Raise it.")
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
@@ -43,6 +48,23 @@ def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
         "enable_model_summary": False,
     }
     return given | {key: value for key, value in chosen.items() if given[key] is None}
+
+
+def check_batch_counts(options: dict[str, Any], data: ReferentData) -> None:
+    """Refuse now what Lightning would refuse only once the run has been started."""
+    used = {}
+    for split, batches in data.batch_counts.items():
+        limit = options[f"limit_{split}_batches"]
+        used[split] = min(limit, batches) if isinstance(limit, int) else int(batches * (limit or 1))
+        require(
+            used[split] > 0,
+            f"trainer.limit_{split}_batches is {limit}, which leaves none of {batches}. Raise it.",
+        )
+    interval = options["val_check_interval"]
+    require(
+        not isinstance(interval, int) or options["check_val_every_n_epoch"] is None or interval <= used["train"],
+        f"trainer.val_check_interval is {interval}, and an epoch has {used['train']} batches. Lower it.",
+    )
 
 
 def build_trainer(options: dict[str, Any], run: Run, callbacks: list[Callback]) -> Trainer:

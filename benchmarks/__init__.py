@@ -1,0 +1,1 @@
+"""Speed measurements. See docs/speed.md."""

@@ -1,0 +1,43 @@
+"""`make bench`: each part prints ratios that were measured side by side in this one run."""
+
+import argparse
+import logging
+import platform
+import sys
+from pathlib import Path
+
+import torch
+
+from benchmarks import epoch, extraction, steps
+from benchmarks.setting import Setting
+from refgen.errors import RefgenError
+
+PARTS = {"steps": steps.compare, "epoch": epoch.overhead, "scale": epoch.scale, "extract": extraction.compare}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("--data", default="toy", help="a RefCOCO archive or prepared data set, for its text")
+    parser.add_argument("--root", type=Path, default=Path(), help="runs/bench goes here")
+    parser.add_argument("--peer", type=Path, help="a checkout of self-critical.pytorch, with its cider submodule")
+    parser.add_argument("--images", type=Path, help="photos of the data set, for the extract part")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, help="default: steps, and extract if there are photos")
+    parser.add_argument("--rounds", type=int, default=12, help="turns that each contender takes")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--same-allocator", action="store_true", help="give the others refgen's malloc settings")
+    parser.add_argument("--profile", action="store_true", help="list where refgen's step spends its time")
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(message)s")
+    setting = Setting.prepare(arguments)
+    name = torch.cuda.get_device_name(setting.device) if setting.device.type == "cuda" else platform.machine()
+    print(f"{setting.label}; {name}, {torch.get_num_threads()} threads; torch {torch.__version__}")
+    for part in arguments.parts or ["steps", *(["extract"] if arguments.images else [])]:
+        print(f"\n== {part}", flush=True)
+        PARTS[part](setting)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except RefgenError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,86 @@
+"""What every measurement runs on: real text, features of the paper's width, and a briefly trained model."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from refgen.data.dataset import MANIFEST, Dataset, serialise, write_dataset
+from refgen.data.prepare import prepare, source_name
+from refgen.data.records import Annotations
+from refgen.features import cache
+from refgen.features.backbones import Labels
+from refgen.features.extract import fill_cache
+from refgen.features.hardware import choose_device
+from refgen.files import digest
+from refgen.metrics.scores import Scorer
+from refgen.runs.folder import Run
+from refgen.training.datamodule import ReferentData
+from refgen.training.experiment import Experiment
+from refgen.training.fit import train
+from refgen.training.settings import DataConfig
+
+
+class WideLabels(Labels):
+    """Gold labels spread over 2,048 numbers: ResNet's width and cost, with something to learn and no photos."""
+
+    name = "wide-labels"
+
+    def __init__(self, annotations: Annotations) -> None:
+        super().__init__(annotations)
+        self.fingerprint = digest(self.fingerprint, self.name)
+        self._spread = np.random.default_rng(0).standard_normal((len(annotations.categories), 2048), np.float32)
+
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
+        return np.maximum(inputs @ self._spread, 0)
+
+
+def with_wide_features(annotations: Annotations, like: Dataset, folder: Path) -> Dataset:
+    if not (folder / MANIFEST).exists():
+        write_dataset(folder, serialise(annotations), name=like.name, toy=like.toy, images=None)
+    dataset = Dataset.open(folder)
+    if not (cache.cache_folder(dataset, WideLabels.name) / cache.MANIFEST).exists():
+        fill_cache(dataset, WideLabels(annotations), WideLabels.name)
+    return dataset
+
+
+@dataclass(frozen=True)
+class Setting:
+    options: Namespace
+    label: str
+    folder: Path
+    data_path: Path
+    device: torch.device
+    min_count: int = DataConfig.min_count
+
+    @classmethod
+    def prepare(cls, options: Namespace) -> "Setting":
+        bench = options.root.resolve() / "runs" / "bench"
+        if (Path(options.data) / MANIFEST).is_file():
+            source = Dataset.open(options.data)
+        else:
+            source = prepare([options.data], bench / source_name(options.data))
+        folder = bench / source.fingerprint
+        dataset = with_wide_features(source.annotations, source, folder / "x1" / "data")
+        label = dataset.label + (", far below the paper's sizes: give DATA=" if dataset.toy else "")
+        return cls(options, label, folder, dataset.path, choose_device(options.device))
+
+    def flags(self, out: Path, epochs: int) -> list[str]:
+        data = [f"--data.path={self.data_path}", f"--data.backbone={WideLabels.name}", f"--out={out}"]
+        return [*data, f"--trainer.max_epochs={epochs}", f"--trainer.accelerator={self.device.type}"]
+
+    def seed_run(self) -> Run:
+        """One epoch of MLE, kept between runs. An untrained model would sample far too long expressions."""
+        run = Run(self.folder / "mle")
+        if not run.last.exists():
+            train(
+                Experiment.from_command("mle", [*self.flags(run.path, 1), "--validation.meteor=false"]),
+                Scorer(),
+            )
+        return run
+
+    def data(self) -> ReferentData:
+        config = DataConfig(str(self.data_path), WideLabels.name, min_count=self.min_count)
+        return ReferentData(config, max_length=10, seed=0)

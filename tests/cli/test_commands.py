@@ -1,0 +1,102 @@
+import configparser
+import json
+import subprocess
+import sys
+
+import pytest
+
+from refgen.data.dataset import Dataset
+from refgen.data.predictions import read_predictions
+from refgen.runs.folder import Run
+from support import QUIET, ROOT, SMALL, snapshot
+
+
+def make(*arguments):
+    command = ["make", "-s", f"PYTHON={sys.executable}", *map(str, arguments)]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_help_prepare_and_score_import_no_torch(toy, tmp_path):
+    (tmp_path / "p.json").write_text('[{"ref_id": 1, "sent": "red circle"}, {"ref_id": 2, "sent": "a cross"}]')
+    for arguments in (
+        ["--help"],
+        ["prepare", "toy", "--out", toy.path],
+        ["score", tmp_path / "p.json", "--data", toy.path, "--no-meteor"],
+    ):
+        command = [sys.executable, "-X", "importtime", "-m", "refgen", *arguments]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert "refgen.cli" in imports
+        assert " torch" not in imports
+
+
+def test_make_train_mrt_names_colour_and_shape_of_held_out_objects(tmp_path):
+    """The quick start, as it is."""
+    root = tmp_path / "my work"
+    shown = make("train-mrt", f"ROOT={root}", "SPLIT=testA")
+    assert "toy scenes" in shown
+    assert any(line.split() == ["mle", "mrt"] for line in shown.splitlines())
+    dataset = Dataset.open(root / "data/toy")
+    said = read_predictions(Run(root / "runs/toy/thumbnail/mrt").predictions_file("testA", "greedy")).expressions
+    kinds, regions = dataset.annotations.categories, dataset.annotations.regions
+    colours_and_shapes = set(" ".join(kinds.values()).split())
+    right = [
+        colours_and_shapes.intersection(said[r.ref_id].split()) == set(kinds[regions[r.object_id].category_id].split())
+        for r in dataset.split("testA")
+    ]
+    print(f"{sum(right)} of {len(right)} right")
+    assert sum(right) / len(right) >= 0.9
+
+
+def test_the_pipeline_does_only_what_is_missing(cli, toy, tmp_path):
+    command = [
+        "pipeline",
+        "mrt",
+        "--data",
+        toy.path,
+        "--root",
+        tmp_path,
+        *SMALL,
+        *QUIET,
+        "--trainer.max_epochs",
+        1,
+    ]
+    command += ["--trainer.limit_train_batches", 2, "--seed-args=--optimizer.lr 0.01"]
+    folder = tmp_path / "runs/toy/thumbnail"
+    first, before = cli(*command).out, snapshot(folder)
+    assert cli(*command).out == first
+    cli(*command, "--strategy.alpha", 0.25)
+    assert before.items() <= snapshot(folder).items()
+    assert Run(folder / "mrt-2").config()["strategy"]["init_args"]["alpha"] == 0.25
+    assert [Run(folder / name).config()["optimizer"]["lr"] for name in ("mle", "mrt")] == [0.01, 5e-5]
+    cli(*command, "--seed", 1)
+    assert sorted(path.name for path in folder.iterdir()) == ["mle", "mle-2", "mrt", "mrt-2", "mrt-3"]
+    assert Run(folder / "mrt-3").config()["init_from"] == str(folder / "mle-2")
+
+
+def test_the_pipeline_checks_flags_before_it_works(cli, tmp_path):
+    assert "strategy.alpha is 2" in cli.refuses("pipeline", "mrt", "--root", tmp_path, "--strategy.alpha", 2)
+    assert "one device" in cli.refuses("pipeline", "mrt", "--root", tmp_path, "--trainer.devices", 2)
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_package_is_shipped():
+    config = configparser.ConfigParser()
+    config.read(ROOT / "setup.cfg")
+    found = {".".join(file.parent.relative_to(ROOT / "src").parts) for file in ROOT.glob("src/**/__init__.py")}
+    assert set(config["options"]["packages"].split()) == found | {"refgen.experiments"}
+
+
+@pytest.mark.filterwarnings("ignore:.*non-interactive")
+def test_the_notebook_runs_on_a_run(cli, seed_run, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    cli("evaluate", seed_run.path, "--no-meteor")
+    cells = json.loads((ROOT / "notebooks/inspect_runs.ipynb").read_text())["cells"]
+    names = {}
+    for number, cell in enumerate(cell for cell in cells if cell["cell_type"] == "code"):
+        exec("".join(cell["source"]), names)
+        if number == 0:
+            names["RUNS"] = [seed_run.path]
+    assert names["scores"].loc["cider", "mle"] == pytest.approx(names["metrics"]["mle"]["val/cider"].max())
+    assert len(names["said"]) == names["scores"].loc["referents", "mle"]

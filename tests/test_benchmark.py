@@ -1,0 +1,22 @@
+"""The benchmark is only fair if its plain baseline does the same sums as refgen. Nothing here is timed."""
+
+from argparse import Namespace
+
+import pytest
+import torch
+
+from benchmarks.contenders import LOSSES, SAMPLES, Plain, Refgen
+from benchmarks.setting import Setting
+from refgen.decoding import Sampling
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_plain_baseline_computes_refgens_loss(toy, tmp_path_factory, loss):
+    root = tmp_path_factory.getbasetemp()
+    setting = Setting.prepare(Namespace(data=str(toy.path), root=root, device="cpu", same_allocator=False))
+    ours, plain = Refgen(setting), Plain(setting)
+    batch = next(ours.batches)
+    samples = Sampling()(ours.speaker.unroll(batch.features), SAMPLES)
+    ours.strategies[LOSSES[1]].propose = lambda *_: samples
+    plain.sample = lambda _: samples.flatten(0, 1)
+    torch.testing.assert_close(plain.loss(loss, batch), ours.strategies[loss].loss(batch))

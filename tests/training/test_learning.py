@@ -1,0 +1,104 @@
+"""The rows of the paper's Tables 1 to 3, and the examples in the docs, learn on the toy scenes."""
+
+import re
+
+import pytest
+import torch
+
+from refgen.decoding import Sampling
+from refgen.metrics.scores import Scorer
+from refgen.runs.checkpoint import Model
+from refgen.runs.folder import Run
+from refgen.training.datamodule import ReferentData
+from refgen.training.experiment import Experiment
+from refgen.training.fit import train
+from support import QUIET, ROOT, needs_java
+
+# The rows as docs/paper.md lists them, so that what users copy is what is tested.
+ROWS = dict(
+    re.findall(
+        r"^\| [^|]+ \| ([^|]+) \| `((?:reinforce|scst|mrt)[^`]*)` \|",
+        (ROOT / "docs/paper.md").read_text(),
+        re.M,
+    )
+)
+every_row = pytest.mark.parametrize(
+    "command",
+    [pytest.param(row, id=name, marks=[needs_java] * ("meteor" in row)) for name, row in ROWS.items()],
+)
+
+
+@torch.no_grad()
+def rewards_before_and_after(command, seed_run, out, meteor, *flags):
+    """The strategy's own reward on held-out scenes, for what its search finds."""
+    recipe, *own = command.split()
+    experiment = Experiment.from_command(recipe, [*own, *QUIET, f"--init_from={seed_run.path}", f"--out={out}", *flags])
+    scorer = Scorer()
+    scorer.meteor = meteor
+    with torch.enable_grad():
+        run = train(experiment, scorer)
+    strategy = experiment.strategy
+    batch = next(ReferentData(experiment.data, 10, 0).val.batches(1000))
+
+    def reward(speaker):
+        torch.manual_seed(0)
+        n = 8 if isinstance(strategy.search, Sampling) else 1
+        return strategy.reward(strategy.search(speaker.eval().unroll(batch.features), n), batch).mean().item()
+
+    assert run.best.exists()
+    return reward(Model.open(seed_run).speaker), reward(strategy.speaker)
+
+
+def test_the_docs_list_every_row():
+    assert len(ROWS) == 15
+
+
+@every_row
+def test_each_row_raises_its_own_reward_quickly(command, seed_run, tmp_path, meteor):
+    before, after = rewards_before_and_after(
+        command, seed_run, tmp_path, meteor, "--trainer.max_epochs=2", "--optimizer.lr=1e-3"
+    )
+    assert after > before
+
+
+@pytest.fixture(scope="module")
+def full_size_seed(toy, tmp_path_factory):
+    flags = [
+        f"--data.path={toy.path}",
+        "--data.backbone=thumbnail",
+        f"--out={tmp_path_factory.mktemp('seed')}",
+    ]
+    return train(Experiment.from_command("mle", [*flags, *QUIET, "--trainer.max_epochs=1"]), Scorer())
+
+
+@pytest.mark.slow
+@every_row
+def test_each_row_raises_its_own_reward_at_the_papers_settings(command, full_size_seed, tmp_path, meteor):
+    before, after = rewards_before_and_after(command, full_size_seed, tmp_path, meteor, "--trainer.max_epochs=3")
+    print(f"{command}: {before:.3f} to {after:.3f}")
+    assert after > before
+
+
+def test_offline_candidates_are_the_seed_models_and_never_change(cli, seed_run, tmp_path):
+    flags = [
+        "--strategy.offline=true",
+        "--strategy.search=beam",
+        "--optimizer.lr=1e-2",
+        "--trainer.max_epochs=2",
+    ]
+    cli("train", "mrt", "--init_from", seed_run.path, "--out", tmp_path, *QUIET, *flags)
+    experiment = Experiment.from_command(str(Run(tmp_path).config_file))
+    batch = next(ReferentData(experiment.data, 10, 0).training_batches())
+    expected = experiment.strategy.search(Model.open(seed_run).speaker.unroll(batch.features), 5)
+    assert torch.equal(torch.load(Run(tmp_path).last)["state_dict"]["drawn"][:128].long(), expected)
+
+
+@pytest.mark.parametrize("name", ["brevity", "best_of_n"])
+def test_a_users_own_class_trains_from_outside_the_package(name, seed_run, tmp_path, meteor):
+    examples, page = ROOT / "docs/examples", (ROOT / "docs/extending.md").read_text()
+    assert all((examples / f"{name}.{suffix}").read_text() in page for suffix in ("py", "yaml"))
+    before, after = rewards_before_and_after(
+        str(examples / f"{name}.yaml"), seed_run, tmp_path, meteor, "--optimizer.lr=1e-3"
+    )
+    assert after > before
+    assert name in str(Run(tmp_path).config()["strategy"])

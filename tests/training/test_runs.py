@@ -1,0 +1,220 @@
+import json
+import shutil
+import struct
+
+import pytest
+import torch
+
+from refgen.files import locked
+from refgen.runs.checkpoint import Model
+from refgen.runs.folder import Run
+from refgen.strategies import MLE
+from support import QUIET, needs_gpu, needs_java, snapshot
+
+FEW = "--trainer.limit_train_batches=4"
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"]
+
+
+def column(run, name):
+    return [float(row[name]) for row in run.metrics() if name in row]
+
+
+def test_a_run_holds_its_settings_origin_scores_and_best_model(cli, seed_run, toy):
+    record, ciders = seed_run.record(), column(seed_run, "val/cider")
+    assert record["fingerprints"]["dataset"] == toy.fingerprint
+    assert torch.__version__.startswith(record["starts"][0]["versions"]["torch"])
+    assert seed_run.config()["speaker"]["hidden_size"] == 64
+    assert len(ciders) == 3
+    assert ciders[-1] > ciders[0]
+    assert {"val/bleu_1", "val/asl", "val/vocabulary", "val/ttr", "val/samples"} <= set(seed_run.metrics()[-1])
+    assert weights(seed_run.last).keys() == weights(seed_run.best).keys()
+    assert cli.json("evaluate", seed_run.path, "--no-meteor")["cider"] == pytest.approx(max(ciders))
+
+
+def test_the_rate_decays_every_three_epochs(cli, on_toy, tmp_path):
+    cli(
+        "train",
+        "mle",
+        *on_toy,
+        "--out",
+        tmp_path,
+        "--trainer.max_epochs=7",
+        "--trainer.limit_train_batches=1",
+        "--validation.patience=null",
+    )
+    assert column(Run(tmp_path), "train/lr") == pytest.approx([5e-4] * 3 + [4e-4] * 3 + [3.2e-4])
+
+
+@needs_java
+def test_sequence_training_logs_the_seed_model_and_its_health(cli, seed_run, tmp_path):
+    """The data and the speaker's sizes are the seed model's unless given."""
+    flags = ["--trainer.max_epochs=1", "--validation.meteor=true", "--optimizer.lr=1"]
+    cli("train", "mrt", "--init_from", seed_run.path, "--out", tmp_path, *QUIET, FEW, *flags)
+    first, last = Run(tmp_path).metrics()
+    assert (first["step"], float(first["val/cider"])) == ("0", max(column(seed_run, "val/cider")))
+    assert 0 < float(first["val/meteor"]) < 1
+    health = "loss reward baseline advantage_std entropy distinct_candidates length bad_endings gradient_norm"
+    assert {f"train/{name}" for name in health.split()} <= set(last)
+    # A rate of 1 wrecks the model, and the best checkpoint is still not the seed.
+    assert float(last["val/cider"]) < float(first["val/cider"])
+    assert Model.open(Run(tmp_path)).fingerprint != Model.open(seed_run).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("recipe", "first_limit", "second_limit"),
+    [
+        ("mle --speaker.dropout=0.2 --optimizer.decay_every=1", "max_epochs=1", "max_epochs=3"),
+        ("scst", "max_epochs=2", "max_epochs=3"),
+        ("mrt --strategy.offline=true", "max_epochs=1", "max_epochs=3"),
+        ("mle --optimizer.decay_every=1", "max_steps=6", "max_steps=12"),
+        (
+            "mle --trainer.val_check_interval=2 --trainer.accumulate_grad_batches=2",
+            "max_epochs=1",
+            "max_epochs=3",
+        ),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(cli, on_toy, seed_run, tmp_path, recipe, first_limit, second_limit):
+    command = ["train", *recipe.split(), *on_toy, FEW, "--init_from", seed_run.path, "--out"]
+    broken, whole = Run(tmp_path / "broken"), Run(tmp_path / "whole")
+    cli(*command, broken.path, f"--trainer.{first_limit}")
+    for run in (broken, whole):
+        cli(*command, run.path, f"--trainer.{second_limit}")
+    torch.testing.assert_close(weights(broken.last), weights(whole.last), rtol=0, atol=0)
+    assert broken.metrics() == whole.metrics()
+    before = snapshot(broken.path)
+    assert "has finished" in cli(*command, broken.path, f"--trainer.{second_limit}").err
+    assert snapshot(broken.path) == before
+
+
+def test_it_stops_when_cider_no_longer_rises_and_stays_stopped(cli, on_toy, tmp_path):
+    command = [
+        "train",
+        "mle",
+        *on_toy,
+        FEW,
+        "--out",
+        tmp_path,
+        "--optimizer.lr=1e-12",
+        "--validation.patience=2",
+    ]
+    cli(*command)
+    assert "has finished" in cli(*command).err
+    assert column(Run(tmp_path), "epoch") == [1, 2, 3]
+
+
+def test_a_changed_experiment_is_refused_by_name_and_a_moved_one_resumes(cli, toy, on_toy, seed_run, tmp_path):
+    seed = shutil.copytree(seed_run.path, tmp_path / "seed")
+    command = [
+        "train",
+        "mrt",
+        *on_toy,
+        FEW,
+        "--init_from",
+        seed,
+        "--out",
+        tmp_path / "run",
+        "--trainer.max_epochs=1",
+    ]
+    cli(*command)
+    cli("train", "mle", *on_toy, "--out", tmp_path / "other", "--trainer.max_steps=1")
+    before = snapshot(tmp_path)
+    for flag, expected in [
+        ("--strategy.alpha=0.123", "and is now 0.123"),
+        ("--strategy.reward=bleu", "strategy.reward was refgen.rewards.Cider"),
+        ("--seed=1", "seed was 0"),
+        ("--data.backbone=labels", "data.backbone"),
+        (f"--init_from={tmp_path / 'other'}", "another seed model"),
+        (f"--out={tmp_path}", "exists and is not a run"),
+    ]:
+        assert expected in cli.refuses(*command, flag)
+    with locked(tmp_path / "run"):
+        assert "Another process" in cli.refuses(*command, "--trainer.max_epochs=2")
+    assert snapshot(tmp_path) == before
+
+    shutil.rmtree(seed)
+    moved = shutil.copytree(toy.path, tmp_path / "moved", ignore=shutil.ignore_patterns("*.png"))
+    cli(*command, f"--data.path={moved}", "--trainer.max_epochs=2", "--trainer.log_every_n_steps=4")
+    assert column(Run(tmp_path / "run"), "epoch") == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--data.min_count=500", "another vocabulary"),
+        ("--data.backbone=labels", "was trained on thumbnail features"),
+        ("--speaker.hidden_size=32", "speaker.hidden_size is 32"),
+    ],
+)
+def test_a_seed_model_that_does_not_fit(cli, seed_run, tmp_path, flag, expected):
+    assert expected in cli.refuses("train", "mrt", "--init_from", seed_run.path, "--out", tmp_path / "run", flag)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("every", "step"), [(1, 6), (1000, 8)])
+def test_a_nan_loss_stops_the_run_and_spares_its_checkpoints(cli, on_toy, tmp_path, monkeypatch, every, step):
+    command = ["train", "mle", *on_toy, FEW, "--out", tmp_path, f"--trainer.log_every_n_steps={every}"]
+    cli(*command, "--trainer.max_epochs=1")
+    before, loss = snapshot(tmp_path / "checkpoints"), MLE.loss
+    monkeypatch.setattr(
+        MLE, "loss", lambda self, batch: loss(self, batch) * (torch.nan if self.global_step == 5 else 1)
+    )
+    assert f"The loss is nan by step {step}" in cli.refuses(*command)
+    assert snapshot(tmp_path / "checkpoints") == before
+
+
+def test_a_cut_checkpoint_is_named(cli, on_toy, seed_run, tmp_path):
+    run = Run(shutil.copytree(seed_run.path, tmp_path / "run"))
+    run.last.write_bytes(run.last.read_bytes()[:5000])
+    assert "last.ckpt is not a whole" in cli.refuses("train", run.config_file, "--out", run.path)
+    run.best.write_bytes(b"")
+    assert "best.ckpt is not a whole" in cli.refuses("evaluate", run.path)
+
+
+@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("gpu", marks=needs_gpu)])
+def test_mixed_precision_and_fixed_shapes_train_through_lightning(cli, on_toy, seed_run, tmp_path, accelerator):
+    flags = ["--trainer.precision=bf16-mixed", "--speaker.engine=fixed", "--trainer.gradient_clip_val=1", FEW]
+    flags += [f"--trainer.accelerator={accelerator}", "--trainer.max_epochs=1", "--strategy.offline=true"]
+    cli("train", "mrt", *on_toy, "--init_from", seed_run.path, "--out", tmp_path, *flags)
+    before, after = column(Run(tmp_path), "val/cider")
+    assert after == pytest.approx(before, rel=0.2)
+
+
+def wandb_history(folder):
+    """The rows in an offline run's file, a LevelDB log of protobuf records in blocks of 32 kB."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    (file,) = folder.glob("wandb/offline-run-*/*.wandb")
+    content, place, record, rows = file.read_bytes(), 7, b"", []
+    while place < len(content):
+        _, size, kind = struct.unpack_from("<IHB", content, place)
+        record += content[place + 7 : place + 7 + size]
+        place += 7 + size
+        place += -place % 32768 if -place % 32768 < 7 else 0
+        if kind in (1, 4):  # a whole record, or the last piece of one
+            items, record = Record.FromString(record).history.item, b""
+            rows.append({item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items})
+    return rows
+
+
+@pytest.mark.parametrize("mode", ["offline", "online"])
+def test_wandb_gets_the_same_values_and_needs_no_login(cli, on_toy, tmp_path, monkeypatch, mode):
+    import wandb
+
+    for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.delenv("NETRC", raising=False)
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    run = Run(tmp_path / "run")
+    try:
+        result = cli("train", "mle", *on_toy, FEW, "--out", run.path, "--trainer.max_epochs=2", "--wandb.mode", mode)
+    finally:
+        wandb.teardown()
+    assert ("there is no key" in result.err) == (mode == "online")
+    logged = [row for row in wandb_history(run.path) if "val/cider" in row]
+    assert [row["val/cider"] for row in logged] == column(run, "val/cider")
+    assert logged[-1]["val/samples"] == run.metrics()[-1]["val/samples"]
