@@ -33,7 +33,7 @@ help:
 	@echo "    SPLIT=testA       the split to show (default: val)"
 	@echo "    ROOT=DIR          where data/ and runs/ go (default: here)"
 	@echo "make test             the tests"
-	@echo "make test-slow        the long checks: every row of the paper's tables, and the toy quick start"
+	@echo "make test-slow        every row of the paper's tables, at the paper's sizes"
 	@echo "make lint             ruff, mypy and the import rules"
 	@echo "make bench            step and extraction speed (DATA=, PEER=, IMAGES=; see docs/speed.md)"
 	@echo "make install          build .venv; PYTHON=PATH on any target uses that environment instead"

@@ -30,7 +30,7 @@ every_row = pytest.mark.parametrize(
 
 @torch.no_grad()
 def rewards_before_and_after(command, seed_run, out, meteor, *flags):
-    """The strategy's own reward on held-out scenes, for what its search finds."""
+    """What every row maximises (Eq. 2): the expectation of its own reward, here on held-out scenes."""
     recipe, *own = command.split()
     experiment = Experiment.from_command(recipe, [*own, *QUIET, f"--init_from={seed_run.path}", f"--out={out}", *flags])
     scorer = Scorer()
@@ -42,8 +42,7 @@ def rewards_before_and_after(command, seed_run, out, meteor, *flags):
 
     def reward(speaker):
         torch.manual_seed(0)
-        n = 8 if isinstance(strategy.search, Sampling) else 1
-        return strategy.reward(strategy.search(speaker.eval().unroll(batch.features), n), batch).mean().item()
+        return strategy.reward(Sampling()(speaker.eval().unroll(batch.features), 8), batch).mean().item()
 
     assert run.best.exists()
     return reward(Model.open(seed_run).speaker), reward(strategy.speaker)
@@ -56,7 +55,7 @@ def test_the_docs_list_every_row():
 @every_row
 def test_each_row_raises_its_own_reward_quickly(command, seed_run, tmp_path, meteor):
     before, after = rewards_before_and_after(
-        command, seed_run, tmp_path, meteor, "--trainer.max_epochs=2", "--optimizer.lr=1e-3"
+        command, seed_run, tmp_path, meteor, "--trainer.max_epochs=2", "--optimizer.lr=3e-4"
     )
     assert after > before
 
@@ -75,7 +74,7 @@ def full_size_seed(toy, tmp_path_factory):
 @every_row
 def test_each_row_raises_its_own_reward_at_the_papers_settings(command, full_size_seed, tmp_path, meteor):
     before, after = rewards_before_and_after(command, full_size_seed, tmp_path, meteor, "--trainer.max_epochs=3")
-    print(f"{command}: {before:.3f} to {after:.3f}")
+    print(f"{command}: {before:.3f} to {after:.3f}", [row.get("val/cider") for row in Run(tmp_path).metrics()])
     assert after > before
 
 

@@ -54,7 +54,7 @@ class Dataset:
         return Annotations.of(
             [Photo(*row) for row in tables["photos"]],
             [Region(key, image, tuple(box), *rest) for key, image, box, *rest in tables["regions"]],
-            [Referent(*row[:4], tuple(row[4])) for row in tables["referents"]],  # type: ignore[call-arg,arg-type]
+            [Referent._make([*fields, tuple(texts)]) for *fields, texts in tables["referents"]],
             dict(tables["categories"]),
         )
 

@@ -27,7 +27,7 @@ class FixedShapes(Unrolling):
     @torch.no_grad()
     def start(self, n: int) -> Step:
         step = self._step(self._root, 0)
-        return step._replace(index=step.index.expand(-1, n), state=self._roots(n))
+        return Step(step.rows, step.index.expand(-1, n), 0, self._roots(n))
 
     @torch.no_grad()
     def advance(self, step: Step, tokens: Tensor, parents: Tensor | None = None) -> Step:

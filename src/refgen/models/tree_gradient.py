@@ -40,7 +40,7 @@ class _TreeRows(torch.autograd.Function):
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, d_rows: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, d_rows: Tensor) -> tuple[Tensor | None, ...]:
         nodes: Nodes = ctx.nodes
         product = nodes.product
         with torch.autocast(d_rows.device.type, enabled=False):

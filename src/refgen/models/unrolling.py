@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ class _SparseRead(torch.autograd.Function):
         return rows[index, columns]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         places = torch.stack([part.flatten() for part in ctx.saved_tensors])
         return (
             torch.sparse_coo_tensor(places, gradient.flatten(), ctx.shape, check_invariants=False),
@@ -58,7 +58,8 @@ class Scored:
         return self.read(self.tokens[..., None])[..., 0].where(self.mask, 0)
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """What may come next after each of `[referents, n]` prefixes. It carries no gradient."""
 
     rows: Tensor

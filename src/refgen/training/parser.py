@@ -134,7 +134,7 @@ def as_dict(parser: ArgumentParser, settings: Namespace) -> dict[str, Any]:
 
 def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Settings under the names that their flags have."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         name = prefix if key in ("class_path", "init_args") else f"{prefix}.{key}".lstrip(".")
         flat |= flatten(value, name) if isinstance(value, dict) else {name: value}

@@ -58,7 +58,7 @@ def record_start(experiment: Experiment, fingerprints: dict[str, str | None], **
     run = experiment.run
     for folder in (run.path, run.best.parent):
         remove_partials(folder)
-    new = {"format": FORMAT, "id": uuid.uuid4().hex[:12], "fingerprints": fingerprints, "starts": []}
+    new: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex[:12], "fingerprints": fingerprints, "starts": []}
     record = run.record() if run.begun else new
     start = {
         "time": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),

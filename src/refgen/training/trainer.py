@@ -26,7 +26,7 @@ def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
     """The Trainer's arguments, checked, with what the user left unset chosen for this machine."""
     for name in _NEVER_ZERO:
         require(given[name] != 0, f"trainer.{name} is 0, so no model would be trained and chosen. Raise it.")
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    quiet: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
     try:

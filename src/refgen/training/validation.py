@@ -39,7 +39,7 @@ class ValidationScores(Callback):
         self._outputs: list[Any] = []
         self.last_step: int | None = None
 
-    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:  # type: ignore[override]
+    def on_validation_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
         self._outputs.append(outputs)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
