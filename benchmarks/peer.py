@@ -14,6 +14,7 @@ import torch
 
 from benchmarks.contenders import ALPHA, RATE, SAMPLES, Contender, ngrams, update
 from benchmarks.setting import Setting
+from refgen.errors import RefgenError
 from refgen.models import Batch
 from refgen.text import END, PAD
 
@@ -30,10 +31,13 @@ class Peer(Contender):
         super().__init__(setting)
         checkout = setting.options.peer.resolve()
         sys.path[:0] = [str(checkout), str(checkout / "cider")]
-        with contextlib.redirect_stdout(io.StringIO()):
-            from captioning import models
-            from captioning.modules.loss_wrapper import LossWrapper
-            from captioning.utils.rewards import init_scorer
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):
+                from captioning import models
+                from captioning.modules.loss_wrapper import LossWrapper
+                from captioning.utils.rewards import init_scorer
+        except ImportError as error:
+            raise RefgenError(f"The peer in {checkout} cannot be imported ({error}). Install what it lacks.") from error
 
         with tempfile.TemporaryDirectory() as folder:  # it reads its frequencies from ./data
             self._write_frequencies(Path(folder) / "data" / "train.p")

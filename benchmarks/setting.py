@@ -10,8 +10,8 @@ import torch
 from refgen.data.dataset import MANIFEST, Dataset, serialise, write_dataset
 from refgen.data.prepare import prepare, source_name
 from refgen.data.records import Annotations
-from refgen.features import cache
 from refgen.features.backbones import Labels
+from refgen.features.cache import FeatureCache, cache_folder
 from refgen.features.extract import fill_cache
 from refgen.features.hardware import choose_device
 from refgen.files import digest
@@ -41,7 +41,7 @@ def with_wide_features(annotations: Annotations, like: Dataset, folder: Path) ->
     if not (folder / MANIFEST).exists():
         write_dataset(folder, serialise(annotations), name=like.name, toy=like.toy, images=None)
     dataset = Dataset.open(folder)
-    if not (cache.cache_folder(dataset, WideLabels.name) / cache.MANIFEST).exists():
+    if not FeatureCache.is_finished(cache_folder(dataset, WideLabels.name)):
         fill_cache(dataset, WideLabels(annotations), WideLabels.name)
     return dataset
 

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from refgen.errors import RefgenError
+
 _SETTLE_SECONDS = 0.3  # lets the last contender's threads stop spinning
 
 
@@ -36,9 +38,10 @@ def _serve(pipe: Any, kind: type, arguments: tuple[Any, ...]) -> None:
         pipe.send(None)
         while call := pipe.recv():
             pipe.send(getattr(contender, call[0])(*call[1:]))
-    except Exception as error:
+    except EOFError:  # the benchmark has stopped
+        return
+    except RefgenError as error:
         pipe.send(error)
-        raise
 
 
 class Remote:

@@ -1,4 +1,4 @@
-"""The one error type that users are meant to read."""
+"""The errors that users are meant to read."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from collections.abc import Iterable
 
 class RefgenError(Exception):
     """Bad input. The message names the file or setting, what is wrong with it, and the fix."""
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM stopped the work before its end."""
 
 
 def require(condition: object, message: str) -> None:

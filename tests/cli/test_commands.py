@@ -73,6 +73,16 @@ def test_the_pipeline_does_only_what_is_missing(cli, toy, tmp_path):
     cli(*command, "--seed", 1)
     assert sorted(path.name for path in folder.iterdir()) == ["mle", "mle-2", "mrt", "mrt-2", "mrt-3"]
     assert Run(folder / "mrt-3").config()["init_from"] == str(folder / "mle-2")
+    cli("pipeline", "mle", *command[2:-1], "--optimizer.lr", 0.01, "--trainer.max_epochs", 2)
+    assert before.items() <= snapshot(folder).items()  # a seed model is never trained on under its runs
+
+
+def test_a_run_with_a_plugin_does_not_block_one_without(cli, toy, seed_run, tmp_path, monkeypatch):
+    command = ["pipeline", "mrt", "--data", toy.path, "--root", tmp_path, "--init_from", seed_run.path, *QUIET]
+    command += ["--trainer.max_steps", 1]
+    cli(*command, "--plugins", ROOT / "docs/examples/brevity.py", "--strategy.reward", "cider+brevity.Brevity")
+    monkeypatch.delitem(sys.modules, "brevity")
+    assert "mrt-2" in cli(*command).out
 
 
 def test_the_pipeline_checks_flags_before_it_works(cli, tmp_path):

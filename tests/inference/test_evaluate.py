@@ -27,12 +27,21 @@ def test_score_gives_what_evaluate_gave_signature_included(cli, toy, run, flags,
     command = ["evaluate", run.path, "--split", "testA", "--no-meteor", *flags.split()]
     scores, file = cli.json(*command), run.predictions_file("testA", name)
     assert scores == cli.json("score", file, "--data", toy.path, "--no-meteor") == cli.json(*command)
-    assert json.loads(run.scores_file("testA", name).read_text()) == {"format": 1, **scores}
+    assert json.loads(run.scores_file("testA", name).read_text()).items() >= scores.items()
     assert "split:testA|refs:3." in scores["signature"]
     assert f"decoding:{name}|backbone:thumbnail" in scores["signature"]
     said = read_predictions(file).expressions
     assert list(said) == [referent.ref_id for referent in toy.split("testA")]
     assert all(text and "<" not in text for text in said.values())
+
+
+def test_a_stored_meteor_outlives_no_meteor_only_for_the_same_expressions(cli, run):
+    cli("evaluate", run.path, "--no-meteor")
+    file = run.scores_file("val", "greedy")
+    for change, expected in [({"meteor": 0.25}, 0.25), ({"predictions": "others"}, None)]:
+        file.write_text(json.dumps(json.loads(file.read_text()) | change))
+        cli("evaluate", run.path, "--no-meteor")
+        assert json.loads(file.read_text())["meteor"] == expected
 
 
 def test_mbr_beats_the_sampling_that_it_draws_on(cli, run):
@@ -55,6 +64,8 @@ def test_scores_from_gold_labels_say_so(cli, on_toy, tmp_path):
         ("--top-k 3", "Add --sample"),
         ("--reward bleu", "Add --mbr"),
         ("--device abacus", "--device abacus"),
+        ("--device meta", "--device meta"),
+        ("--sample --temperature 1e-45", "temperature is 1e-45"),
         ("--data nowhere", "does not exist"),
         ("--rerank", "unrecognized arguments: --rerank"),
     ],

@@ -1,6 +1,9 @@
 import json
 import shutil
+import signal
 import struct
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -90,6 +93,53 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, on_toy, seed_run, tmp_path, r
     assert snapshot(broken.path) == before
 
 
+def test_a_step_limit_costs_no_epoch_however_often_the_run_resumes(cli, on_toy, tmp_path):
+    command = ["train", "mle", *on_toy, FEW, "--trainer.max_epochs=4", "--out"]
+    for limit in (6, 6, 9, 1000):
+        cli(*command, tmp_path / "broken", f"--trainer.max_steps={limit}")
+        assert Run(tmp_path / "broken").metrics()[-1]["step"] == str(min(limit, 16))
+    cli(*command, tmp_path / "whole")
+    assert Run(tmp_path / "broken").metrics() == Run(tmp_path / "whole").metrics()
+
+
+def test_a_time_limit_counts_from_each_start(cli, on_toy, tmp_path):
+    command = ["train", "mle", *on_toy, "--out", tmp_path, "--trainer.limit_train_batches=1"]
+    for _ in range(2):
+        cli(*command, "--trainer.max_time=00:00:00:00")
+    assert column(Run(tmp_path), "epoch") == [1, 2]
+
+
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
+def test_a_signal_is_no_success(on_toy, tmp_path, sent, status):
+    command = [sys.executable, "-m", "refgen", "train", "mle", *on_toy, "--out", tmp_path]
+    with subprocess.Popen(
+        [*command, "--validation.patience=null", "--trainer.max_epochs=200"],
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+    ) as process:
+        assert any(line.startswith("epoch 1,") for line in process.stderr)
+        process.send_signal(sent)
+        rest = process.stderr.read()
+    assert process.returncode == status
+    assert "Run the same command to continue" in rest
+    assert "Traceback" not in rest
+
+
+def test_a_run_without_last_ckpt_is_not_started_again(cli, seed_run, tmp_path):
+    run = Run(shutil.copytree(seed_run.path, tmp_path / "run"))
+    run.last.unlink()
+    before = snapshot(run.path)
+    assert f"{run.last} is missing" in cli.refuses("train", run.config_file)  # the config of a moved run
+    assert snapshot(run.path) == before
+
+
+def test_patience_runs_out_only_at_a_validation(cli, on_toy, tmp_path):
+    flags = ["--optimizer.lr=1e-12", "--validation.patience=1", "--trainer.check_val_every_n_epoch=3"]
+    cli("train", "mle", *on_toy, FEW, "--out", tmp_path, *flags)
+    assert [row["epoch"] for row in Run(tmp_path).metrics() if "val/cider" in row] == ["3.0", "6.0"]
+
+
 def test_it_stops_when_cider_no_longer_rises_and_stays_stopped(cli, on_toy, tmp_path):
     command = [
         "train",
@@ -128,6 +178,7 @@ def test_a_changed_experiment_is_refused_by_name_and_a_moved_one_resumes(cli, to
         ("--seed=1", "seed was 0"),
         ("--data.backbone=labels", "data.backbone"),
         (f"--init_from={tmp_path / 'other'}", "another seed model"),
+        (f"--init_from={tmp_path / 'typo'}", "typo is not a run"),
         (f"--out={tmp_path}", "exists and is not a run"),
     ]:
         assert expected in cli.refuses(*command, flag)
@@ -138,7 +189,9 @@ def test_a_changed_experiment_is_refused_by_name_and_a_moved_one_resumes(cli, to
     shutil.rmtree(seed)
     moved = shutil.copytree(toy.path, tmp_path / "moved", ignore=shutil.ignore_patterns("*.png"))
     cli(*command, f"--data.path={moved}", "--trainer.max_epochs=2", "--trainer.log_every_n_steps=4")
-    assert column(Run(tmp_path / "run"), "epoch") == [0, 1, 2]
+    cli("train", "mrt", *QUIET, FEW, "--out", tmp_path / "run", "--trainer.max_epochs=3")
+    assert column(Run(tmp_path / "run"), "epoch") == [0, 1, 2, 3]
+    assert Run(tmp_path / "run").config()["init_from"] == str(seed)
 
 
 @pytest.mark.parametrize(

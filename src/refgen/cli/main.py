@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from refgen.cli.arguments import parse_arguments
-from refgen.errors import RefgenError
+from refgen.errors import RefgenError, Terminated
 
 
 class _Notices(logging.Handler):
@@ -37,9 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as signal:
         print("Interrupted. Run the same command to continue.", file=sys.stderr)
-        return 130
+        return 143 if isinstance(signal, Terminated) else 130
     finally:
         log.removeHandler(notices)
     return 0

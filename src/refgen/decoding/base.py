@@ -21,6 +21,10 @@ class Search(ABC):
     random = False
     """Whether its candidates are independent draws from `policy`."""
 
+    def is_greedy(self, n: int) -> bool:
+        """Whether all of `n` candidates are the greedy expression."""
+        return self.policy.top_k == 1
+
     @abstractmethod
     def __call__(self, unrolling: Unrolling, n: int = 1) -> Tensor:
         """`[referents, n, max_length]` token ids."""

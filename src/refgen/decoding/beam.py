@@ -24,6 +24,9 @@ class Beam(Search):
         require(width > 0, f"The beam's width is {width}. It must be at least 1.")
         self.width = width
 
+    def is_greedy(self, n: int) -> bool:
+        return max(self.width, n) == 1
+
     @torch.no_grad()
     def __call__(self, unrolling: Unrolling, n: int = 1) -> Tensor:
         width, length = max(self.width, n), unrolling.max_length

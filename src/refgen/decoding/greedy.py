@@ -10,6 +10,9 @@ from refgen.models.unrolling import Step
 class Greedy(Search):
     """The likeliest word at each step. Asked for several candidates, it gives copies of the one."""
 
+    def is_greedy(self, n: int) -> bool:
+        return True
+
     def __call__(self, unrolling: Unrolling, n: int = 1) -> Tensor:
         def likeliest(step: Step) -> Tensor:
             return self.policy.logits(step.rows, step.position == 0).max(1).indices[step.index]

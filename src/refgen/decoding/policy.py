@@ -22,7 +22,7 @@ class Policy:
     top_p: float = 1.0
 
     def __post_init__(self) -> None:
-        require(0 < self.temperature < math.inf, f"temperature is {self.temperature}. It must be above 0.")
+        require(1e-3 <= self.temperature <= 1e3, f"temperature is {self.temperature}. It must be from 0.001 to 1000.")
         require(self.top_k is None or self.top_k > 0, f"top_k is {self.top_k}. It must be at least 1, or unset.")
         require(0 < self.top_p <= 1, f"top_p is {self.top_p}. It must be above 0 and at most 1.")
 

@@ -22,6 +22,9 @@ class Backbone(ABC):
     name: str
     fingerprint: str
     """Equal only for backbones that give the same features."""
+    folder: Path | None = None
+    """The photos', if it reads any."""
+    weights: Path | None = None
 
     @abstractmethod
     def keys(self, photo: Photo, regions: Sequence[Region | None]) -> list[str]:
@@ -38,6 +41,8 @@ class Backbone(ABC):
 
 class PixelBackbone(Backbone):
     """Looks at squares of `side` pixels, cut from the photos in `folder`."""
+
+    folder: Path
 
     def __init__(self, folder: Path, side: int, fill: tuple[int, ...]) -> None:
         self.folder, self.side, self.fill = folder, side, fill

@@ -42,18 +42,26 @@ class FeatureCache:
     fingerprint: str
     dataset: str
     """The fingerprint of the data set that it was extracted for."""
+    photos: str | None
+    """The folder that the photos were read from."""
+    weights: str | None
+    """The file that the weights were read from, if they are not the published ones."""
+
+    @staticmethod
+    def is_finished(path: Path) -> bool:
+        return (path / MANIFEST).is_file()
 
     @classmethod
     def at(cls, path: Path) -> "FeatureCache":
         manifest = read_versioned(path / MANIFEST, FORMAT, ("backbone", "fingerprint", "dataset"))
-        return cls(path, manifest["backbone"], manifest["fingerprint"], manifest["dataset"])
+        return cls(path, *map(manifest.get, ("backbone", "fingerprint", "dataset", "photos", "weights")))  # type: ignore[arg-type]
 
     @classmethod
     def open(cls, dataset: Dataset, name: str) -> "FeatureCache":
         path = cache_folder(dataset, name)
         others = ", ".join(sorted(found.parent.name for found in path.parent.glob(f"*/{MANIFEST}"))) or "none"
         require(
-            (path / MANIFEST).is_file(),
+            cls.is_finished(path),
             f"{dataset.path} has no finished '{name}' features (it has: {others}). "
             f"Run: refgen extract {dataset.path} --backbone {name}",
         )

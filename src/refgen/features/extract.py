@@ -40,23 +40,29 @@ def extract(
     """Make the cache `name` (by default the backbone's) unless it is finished already."""
     name = name or backbone
     folder = cache_folder(dataset, name)
-    if (folder / MANIFEST).is_file():
-        cache = FeatureCache.open(dataset, name)
-        require(
-            cache.backbone == backbone
-            and not (
-                weights and _backbone(backbone, dataset, images, weights, device).fingerprint != cache.fingerprint
-            ),
-            f"{folder} holds features of {cache.backbone} with other weights. Give the new ones another --name.",
-        )
-        return cache
-    return fill_cache(dataset, _backbone(backbone, dataset, images, weights, device), name)
+    if not FeatureCache.is_finished(folder):
+        return fill_cache(dataset, _backbone(backbone, dataset, images, weights, device), name)
+    cache = FeatureCache.open(dataset, name)
+    fix = "For new ones, run refgen extract with another --name."
+    same = cache.backbone == backbone
+    if same and weights:
+        same = _backbone(backbone, dataset, images, weights, device).fingerprint == cache.fingerprint
+    require(same, f"{folder} holds features of {cache.backbone} with other weights. {fix}")
+    if cache.weights and not weights:
+        log.warning("Keeping %s, which was made with the weights in %s. %s", folder, cache.weights, fix)
+    if cache.photos and images and _absolute(images) != cache.photos:
+        log.warning("Keeping %s, which was made from the photos in %s. %s", folder, cache.photos, fix)
+    return cache
+
+
+def _absolute(path: Path | None) -> str | None:
+    return str(path.resolve()) if path else None
 
 
 def fill_cache(dataset: Dataset, backbone: Backbone, name: str) -> FeatureCache:
     folder = cache_folder(dataset, name)
     with locked(folder):
-        require(not (folder / MANIFEST).exists(), f"Another process has just filled {folder}. Run this again.")
+        require(not FeatureCache.is_finished(folder), f"Another process has just filled {folder}. Run this again.")
         remove_partials(folder)
         parts = _extract_parts(dataset, backbone, folder / "parts" / backbone.fingerprint)
         for block in BLOCKS:
@@ -66,7 +72,8 @@ def fill_cache(dataset: Dataset, backbone: Backbone, name: str) -> FeatureCache:
             "fingerprint": backbone.fingerprint,
             "dataset": dataset.fingerprint,
         }
-        write_json(folder / MANIFEST, {"format": FORMAT, **manifest})
+        origin = {"photos": _absolute(backbone.folder), "weights": _absolute(backbone.weights)}
+        write_json(folder / MANIFEST, {"format": FORMAT, **manifest, **origin})
         shutil.rmtree(folder / "parts")
     return FeatureCache.open(dataset, name)
 

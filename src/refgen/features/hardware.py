@@ -14,7 +14,7 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        return torch.empty(0, device=name).device
+        return torch.zeros(1, device=name).cpu().to(name).device  # one that holds no values fails here
     except (RuntimeError, AssertionError, ImportError) as error:
         raise RefgenError(f"--device {name} cannot be used ({first_line(error)}). Try auto or cpu.") from error
 

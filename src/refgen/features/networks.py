@@ -30,7 +30,7 @@ class Network(PixelBackbone):
         mean, std = (255 * torch.tensor(config[key], device=self.device) for key in ("mean", "std"))
         fill = tuple(int(value) for value in mean.round())
         super().__init__(folder, config["input_size"][-1] if fixed else _SIDE, fill)
-        self.name = name
+        self.name, self.weights = name, weights
         self.fingerprint = digest(
             repr((name.split(".")[0], self.side, config["mean"], config["std"])),
             *(value.numpy().tobytes() for value in model.state_dict().values() if value.is_floating_point()),

@@ -10,7 +10,7 @@ from refgen.data.predictions import Predictions, write_predictions
 from refgen.errors import require
 from refgen.features.cache import FeatureCache
 from refgen.features.hardware import choose_device, keep_freed_memory
-from refgen.files import write_json
+from refgen.files import digest, read_versioned, write_json
 from refgen.inference.decoders import Decoding
 from refgen.metrics.scores import Scorer
 from refgen.metrics.signed import SignedScores, score_predictions
@@ -75,8 +75,18 @@ def evaluate(
     path = run.predictions_file(split, decoding.name)
     write_predictions(path, predictions)
     signed = score_predictions(predictions, dataset, scorer, path, meteor=meteor)
-    write_json(run.scores_file(split, decoding.name), {"format": FORMAT, **signed.as_dict()})
+    _store_scores(run.scores_file(split, decoding.name), signed, predictions)
     return Evaluation(run, dataset, split, predictions, signed)
+
+
+def _store_scores(path: Path, signed: SignedScores, predictions: Predictions) -> None:
+    """Name the weights, since training may go on, and keep a METEOR that this evaluation did without."""
+    said = digest(*predictions.expressions.values())
+    scores = {"format": FORMAT, **signed.as_dict(), "weights": predictions.origin["weights"], "predictions": said}
+    if scores["meteor"] is None and path.exists():
+        stored = read_versioned(path, FORMAT, ())
+        scores["meteor"] = stored.get("meteor") if stored.get("predictions") == said else None
+    write_json(path, scores)
 
 
 def _dataset(run: Run, path: Path) -> Dataset:

@@ -57,9 +57,11 @@ class Strategy(LightningModule, ABC):
         return {"rows": batch.rows, "tokens": Greedy().decode(self.speaker.unroll(batch.features), batch)}
 
     def configure_optimizers(self) -> Any:
-        # Under float16's loss scaling, Lightning cannot clip the gradients of a fused optimiser.
-        scaled = self.trainer.precision != "32-true" and self.trainer.gradient_clip_val
-        optimizer = self._optimizer.adam(self.parameters(), fused=not scaled)
+        # Fused Adam undoes float16's loss scale itself, too late for the logged norm, and in mixed precision
+        # Lightning refuses to clip its gradients.
+        precision, clipped = self.trainer.precision, self.trainer.gradient_clip_val
+        fused = precision == "32-true" or (precision == "bf16-mixed" and not clipped)
+        optimizer = self._optimizer.adam(self.parameters(), fused)
         return {"optimizer": optimizer, "lr_scheduler": self._optimizer.schedule(optimizer)}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:

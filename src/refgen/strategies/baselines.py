@@ -1,4 +1,4 @@
-"""What REINFORCE subtracts from a sample's reward. None depends on that sample, so none adds a bias."""
+"""What REINFORCE subtracts from a sample's reward. With independent samples, none adds a bias."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

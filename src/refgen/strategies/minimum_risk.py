@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from refgen.decoding import Greedy
 from refgen.errors import require
 from refgen.losses import expected_risk
 from refgen.models import Batch, Unrolling
@@ -47,8 +46,8 @@ class MinimumRisk(SequenceStrategy):
             f"strategy.candidates is {candidates}. Risk compares candidates, so it needs 2 or more to learn.",
         )
         require(
-            add_reference or not isinstance(self.search, Greedy),
-            "strategy.search is greedy, which finds one candidate, and risk needs several. Use sampling or beam.",
+            add_reference or not self.search.is_greedy(candidates),
+            "strategy.search is greedy, which finds one candidate, and risk needs several. Widen the search.",
         )
         require(0 < sharpness < math.inf, f"strategy.sharpness is {sharpness}. It must be above 0.")
         self.candidates, self.offline, self.sharpness = candidates, offline, sharpness

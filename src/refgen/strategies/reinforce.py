@@ -31,6 +31,11 @@ class Reinforce(SequenceStrategy):
         super().__init__(**kwargs)
         require(samples > 0, f"strategy.samples is {samples}. It must be at least 1.")
         self.baseline, self.samples, self.shaping = baseline or NoBaseline(), samples, shaping
+        require(
+            self.search.policy.top_k != 1
+            and (isinstance(self.baseline, NoBaseline) or not self.search.is_greedy(samples)),
+            "strategy.search is greedy as it is set, so the gradient would be 0. Widen the search.",
+        )
         self.baseline.check(self.search, samples)
 
     def prepare(self, context: Context) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -45,6 +46,10 @@ class ReferentData(LightningDataModule):
     def __init__(self, config: DataConfig, max_length: int, seed: int) -> None:
         super().__init__()
         self.config, self._seed = config, seed
+        require(
+            Path(config.path).exists(),
+            f"The data set {config.path} does not exist. Run refgen prepare, or give its new place as --data.path.",
+        )
         self.dataset = Dataset.open(config.path)
         self.cache = FeatureCache.open(self.dataset, config.backbone)
         expressions = (text for referent in self.dataset.split("train") for text in referent.references)

@@ -1,5 +1,6 @@
 """A recipe and its flags, resolved into one complete set of settings."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,19 +74,21 @@ class Experiment:
     def seed_run(self) -> Run | None:
         return Run(Path(self.settings["init_from"])) if self.settings["init_from"] else None
 
-    def yaml(self) -> str:
-        return yaml.safe_dump({"format": FORMAT, **self.settings}, sort_keys=False)
+    def yaml(self, **replaced: Any) -> str:
+        return yaml.safe_dump({"format": FORMAT, **self.settings, **replaced}, sort_keys=False)
 
-    def changes_from(self, run: Run) -> list[str]:
-        """How this differs from `run` in settings that change the experiment, each in a few words."""
+    def changes_from(self, run: Run, also: Sequence[str] = ()) -> list[str]:
+        """How this differs from `run` in `also` and in settings that change the experiment, each in a few words."""
         parser, stored = build_parser(), read_recipe(run.config_file)
-        # Parsed again, so that settings that came after the run was stored have their defaults.
-        before = flatten(as_dict(parser, parse(parser, [Layer(str(run.config_file), stored)])))
-        now = flatten(self.settings)
+        # Parsed again, so that settings that came after the run was stored have their defaults. That fails if it
+        # names a plugin that this experiment lacks, and then its class paths differ anyway.
+        with contextlib.suppress(RefgenError):
+            stored = as_dict(parser, parse(parser, [Layer(str(run.config_file), stored)]))
+        before = flatten(stored)
         return [
-            f"{key} was {before.get(key, 'unset')} and is now {value}"
-            for key, value in now.items()
-            if before.get(key, value) != value and not key.startswith(_FREE)
+            f"{key} was {before[key]} and is now {value}"
+            for key, value in flatten(self.settings).items()
+            if before.get(key, value) != value and (key in also or not key.startswith(_FREE))
         ]
 
 

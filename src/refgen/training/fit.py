@@ -2,14 +2,16 @@
 
 import logging
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
+from pytorch_lightning import Trainer
 
+from refgen.errors import Terminated
 from refgen.features.hardware import keep_freed_memory
 from refgen.files import locked
 from refgen.metrics.scores import Scorer
-from refgen.runs.checkpoint import load_checkpoint
 from refgen.runs.folder import Run
 from refgen.training.checkpoints import Checkpoints
 from refgen.training.datamodule import ReferentData
@@ -25,11 +27,7 @@ from refgen.training.validation import ValidationScores
 log = logging.getLogger(__name__)
 
 # Lightning's advice about things that refgen does on purpose.
-_IGNORED_ADVICE = (
-    ".*smaller than the logging interval",
-    ".*LeafSpec",
-    ".*There is a wandb run already in progress",
-)
+_IGNORED_ADVICE = (".*smaller than the logging interval", ".*LeafSpec", ".*There is a wandb run already in progress")
 
 
 def train(experiment: Experiment, scorer: Scorer) -> Run:
@@ -49,24 +47,17 @@ def train(experiment: Experiment, scorer: Scorer) -> Run:
         require_usable(experiment, fingerprints)  # another process may have begun a run here meanwhile
         for advice in _IGNORED_ADVICE:
             warnings.filterwarnings("ignore", advice)
-        last = load_checkpoint(run.last) if run.last.exists() else None
-        epochs_done, step = (last["epoch"] + 1, last["global_step"]) if last else (0, None)
-        del last
         checkpoints = Checkpoints(run, model, experiment.validation.patience)
-        health = Health(strategy)
-        validation = ValidationScores(experiment.validation, data, scorer, health, checkpoints.on_cider)
-        trainer = build_trainer(options, run, [EpochSeeds(experiment.seed), health, validation, checkpoints])
-        metrics = MetricsFile(run, step)
-        finished = step is not None and (
-            checkpoints.out_of_patience(epochs_done)
-            or 0 <= (trainer.max_epochs or 0) <= epochs_done
-            or 0 <= trainer.max_steps <= step
-        )
-        if finished and run.best.exists():
-            log.info("%s has finished training, after %d epochs.", run.path, epochs_done)
+        epochs, step = checkpoints.resumed_epochs, checkpoints.resumed_step
+        if limit := checkpoints.limit_reached(options["max_epochs"], options["max_steps"]):
+            log.info("%s has finished training: %s ended it after %d epochs.", run.path, limit, epochs)
             return run
 
-        record_start(experiment, fingerprints, device=trainer.strategy.root_device.type, precision=trainer.precision)
+        health = Health(strategy, epochs)
+        validation = ValidationScores(experiment.validation, data, scorer, health, checkpoints.on_cider)
+        trainer = build_trainer(options, run, [EpochSeeds(experiment.seed), health, validation, checkpoints])
+        device, metrics = trainer.strategy.root_device, MetricsFile(run, step)
+        record_start(experiment, fingerprints, device=device.type, precision=trainer.precision)
         if experiment.validation.meteor:
             scorer.start()
         trainer.loggers = [metrics]
@@ -75,21 +66,33 @@ def train(experiment: Experiment, scorer: Scorer) -> Run:
             trainer.loggers = [metrics, wandb]
             cleanup.push(lambda failure, *_: wandb.experiment.finish(exit_code=int(failure is not None)))
         log.info(
-            "%s %s on %s with %s features: %s referents, %s words, %s, %s.",
-            f"Resuming after epoch {epochs_done}:" if step else "Training",
-            *(run.path, data.dataset.label, data.cache.backbone, f"{len(data.train):,}"),
-            *(f"{len(data.vocabulary.words):,}", trainer.strategy.root_device, trainer.precision),
+            f"{f'Resuming after epoch {epochs}:' if step else 'Training'} {run.path} on {data.dataset.label} with "
+            f"{data.cache.backbone} features: {len(data.train):,} referents, {len(data.vocabulary.words):,} words, "
+            f"{device}, {trainer.precision}."
         )
         keep_freed_memory()
         if seed_model and step is None:
-            trainer.validate(strategy, datamodule=data, verbose=False)
-        trainer.fit(strategy, datamodule=data, ckpt_path=run.last if step else None)
+            with _signals_reported(trainer):
+                trainer.validate(strategy, datamodule=data, verbose=False)
+        with _signals_reported(trainer):
+            trainer.fit(strategy, datamodule=data, ckpt_path=run.last if step else None)
         if validation.last_step != trainer.global_step:  # it stopped between validations
-            health.epochs = health.epochs or epochs_done
-            trainer.validate(strategy, datamodule=data, verbose=False)
-        log.info(
-            "Best validation CIDEr: %.3f, at epoch %g.",
-            checkpoints.best_cider,
-            round(checkpoints.best_epoch, 2),
-        )
+            with _signals_reported(trainer):
+                trainer.validate(strategy, datamodule=data, verbose=False)
+        log.info("Best validation CIDEr: %.3f, at epoch %g.", checkpoints.best_cider, round(checkpoints.best_epoch, 2))
     return run
+
+
+@contextmanager
+def _signals_reported(trainer: Trainer) -> Iterator[None]:
+    """Lightning answers a signal with a silent exit, and SIGTERM with status 0, which scripts take for success."""
+    try:
+        yield
+    except SystemExit:
+        if trainer.received_sigterm:
+            raise Terminated from None
+        if trainer.interrupted:
+            raise KeyboardInterrupt from None
+        raise
+    if trainer.received_sigterm:
+        raise Terminated

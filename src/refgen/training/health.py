@@ -24,9 +24,9 @@ class EpochSeeds(Callback):
 class Health(Callback):
     """Reads values back from the device at logging steps only, and before anything is validated or saved."""
 
-    def __init__(self, strategy: Strategy) -> None:
+    def __init__(self, strategy: Strategy, epochs: float) -> None:
         self._strategy = strategy
-        self.epochs = 0.0
+        self.epochs = epochs
         """Passes over the training split so far."""
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:

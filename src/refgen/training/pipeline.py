@@ -8,6 +8,7 @@ from refgen.data.dataset import MANIFEST, Dataset
 from refgen.data.prepare import prepare, source_name
 from refgen.errors import require
 from refgen.features.backbones import DEFAULT_BACKBONE, THUMBNAIL
+from refgen.features.cache import FeatureCache, cache_folder
 from refgen.features.extract import extract
 from refgen.inference.evaluate import Evaluation, evaluate
 from refgen.metrics.scores import Scorer
@@ -20,6 +21,11 @@ from refgen.training.seed_model import open_seed_model
 from refgen.training.trainer import trainer_options
 
 _LAST_STAGE_ONLY = ("strategy", "optimizer")
+# `train` lets these change on resuming. Here that would alter a seed model under the runs that were built on it.
+_CHANGE_THE_RESULT = (
+    "validation.patience",
+    *(f"trainer.{name}" for name in ("max_epochs", "min_epochs", "max_steps", "min_steps", "precision")),
+)
 _SET_HERE = ("out", "data.path", "data.backbone")
 
 
@@ -64,7 +70,9 @@ def run_pipeline(
         dataset = prepare([source], out, images=images, skip_missing_images=skip_missing_images)
     dataset.split(split)
     backbone = backbone or (THUMBNAIL if dataset.toy else DEFAULT_BACKBONE)
-    extract(dataset, backbone, images=images, weights=weights)
+    named = cache_folder(dataset, backbone)  # features that `extract --name` has named are used as they are
+    architecture = FeatureCache.at(named).backbone if FeatureCache.is_finished(named) else backbone
+    extract(dataset, architecture, images=images, weights=weights, name=backbone)
 
     folder = root / "runs" / dataset.path.resolve().name / backbone
     data = [f"--data.path={dataset.path}", f"--data.backbone={backbone}"]
@@ -85,7 +93,7 @@ def _placed(recipe: str, flags: list[str], folder: Path) -> Experiment:
         experiment = Experiment.from_command(recipe, [*flags, f"--out={out}"], inherit_from_out=False)
         if not experiment.run.begun:
             break
-        if not experiment.changes_from(experiment.run):
+        if not experiment.changes_from(experiment.run, also=_CHANGE_THE_RESULT):
             data = ReferentData(experiment.data, experiment.speaker.max_length, experiment.seed)
             if not conflicts(experiment, fingerprints_of(experiment, data, open_seed_model(experiment))):
                 break

@@ -8,7 +8,7 @@ from typing import Any
 from refgen.errors import RefgenError, first_line, require, suggestion
 from refgen.files import check_format
 from refgen.rewards.names import reward_spec
-from refgen.runs.folder import FORMAT, read_yaml
+from refgen.runs.folder import FORMAT, Run, read_yaml
 
 _SHORT_NAMES = {
     "search": {name: f"refgen.decoding.{name.title()}" for name in ("sampling", "beam", "greedy")},
@@ -42,6 +42,8 @@ def read_recipe(path: Path) -> dict[str, Any]:
     if "format" in recipe:  # a run's config.yaml
         check_format(recipe, FORMAT, path)
         del recipe["format"]
+        if Run(path.parent).exists:  # it may have moved since
+            recipe["out"] = str(path.parent)
     plugins = recipe.get("plugins") or []
     require(
         isinstance(plugins, list) and all(isinstance(name, str) for name in plugins),

@@ -23,7 +23,7 @@ _FINGERPRINTED = {
     "dataset": "data.path holds other annotations",
     "features": "data.backbone names other features",
     "vocabulary": "the vocabulary differs",
-    "seed_model": "init_from holds another seed model",
+    "seed_model": "init_from holds another seed model (resuming needs none)",
 }
 
 
@@ -60,6 +60,8 @@ def record_start(experiment: Experiment, fingerprints: dict[str, str | None], **
         remove_partials(folder)
     new: dict[str, Any] = {"format": FORMAT, "id": uuid.uuid4().hex[:12], "fingerprints": fingerprints, "starts": []}
     record = run.record() if run.begun else new
+    # A run that resumes without its seed model still says where that was.
+    seed_run = experiment.settings["init_from"] if "seed_model" in fingerprints else run.config().get("init_from")
     start = {
         "time": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         "commit": _commit(),
@@ -72,7 +74,7 @@ def record_start(experiment: Experiment, fingerprints: dict[str, str | None], **
         **machine,
     }
     write_json(run.record_file, record | {"starts": [*record["starts"], start]})
-    write_text(run.config_file, experiment.yaml())
+    write_text(run.config_file, experiment.yaml(init_from=seed_run))
 
 
 def _commit() -> str | None:

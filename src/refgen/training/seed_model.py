@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 def open_seed_model(experiment: Experiment) -> Model | None:
     """The model to start from. A run that has a checkpoint of its own can do without it."""
     seed_run, resuming = experiment.seed_run, experiment.run.last.exists()
-    if seed_run is None or (resuming and not seed_run.exists):
+    gone = (
+        seed_run and resuming and not seed_run.exists and experiment.run.config().get("init_from") == str(seed_run.path)
+    )
+    if seed_run is None or gone:
         if experiment.strategy.needs_seed_model and not resuming:
             log.warning(
                 "No seed model is given, and from random weights %s learns little. "

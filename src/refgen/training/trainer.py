@@ -14,8 +14,9 @@ from refgen.features.hardware import has_bfloat16
 from refgen.runs.folder import Run
 from refgen.training.checkpoints import AtomicCheckpointIO
 from refgen.training.datamodule import ReferentData
+from refgen.training.limits import StepLimit, TimeLimit
 
-_NEVER_ZERO = (
+_POSITIVE = (
     *("max_epochs", "max_steps", "limit_train_batches", "limit_val_batches"),
     *("val_check_interval", "check_val_every_n_epoch", "accumulate_grad_batches"),
 )
@@ -24,8 +25,15 @@ _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
     """The Trainer's arguments, checked, with what the user left unset chosen for this machine."""
-    for name in _NEVER_ZERO:
-        require(given[name] != 0, f"trainer.{name} is 0, so no model would be trained and chosen. Raise it.")
+    for name in _POSITIVE:
+        value = given[name]
+        unlimited = value == -1 and name.startswith("max_")
+        require(
+            not isinstance(value, (int, float)) or value > 0 or unlimited,
+            f"trainer.{name} is {value}. It must be above 0.",
+        )
+    clip = given["gradient_clip_val"]
+    require((clip or 0) >= 0, f"trainer.gradient_clip_val is {clip}. It cannot be negative.")
     quiet: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
     logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
@@ -68,8 +76,10 @@ def check_batch_counts(options: dict[str, Any], data: ReferentData) -> None:
 
 
 def build_trainer(options: dict[str, Any], run: Run, callbacks: list[Callback]) -> Trainer:
+    callbacks = [*callbacks, StepLimit(options["max_steps"]), TimeLimit(options["max_time"])]
+    limits: dict[str, Any] = {"max_steps": -1, "max_time": None, "max_epochs": options["max_epochs"] or -1}
     return Trainer(
-        **options,
+        **options | limits,
         logger=False,
         callbacks=[*callbacks, *([TQDMProgressBar()] if options["enable_progress_bar"] else [])],
         plugins=[AtomicCheckpointIO(), LightningEnvironment()],
