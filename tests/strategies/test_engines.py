@@ -78,3 +78,10 @@ def test_a_gpu_step_never_waits_for_the_host(name):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+@pytest.mark.parametrize("name", ["mle+mrt", "mle+scst"])
+def test_a_step_traces_as_one_graph(name):
+    strategy, batch = set_up(name, "auto", "meta")
+    strategy.logging_step = False
+    assert torch.compile(strategy.loss, fullgraph=True, backend="eager")(batch).requires_grad

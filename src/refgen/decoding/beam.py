@@ -27,7 +27,6 @@ class Beam(Search):
     def is_greedy(self, n: int) -> bool:
         return max(self.width, n) == 1
 
-    @torch.no_grad()
     def __call__(self, unrolling: Unrolling, n: int = 1) -> Tensor:
         width, length = max(self.width, n), unrolling.max_length
         sequences = torch.full((unrolling.referents, width, length), PAD, device=unrolling.device)

@@ -24,18 +24,19 @@ class FixedShapes(Unrolling):
         rows = self._decoder.predict(hidden)
         return Step(rows, torch.arange(len(rows), device=self.device).view(self.referents, -1), position, state)
 
-    @torch.no_grad()
+    # `no_grad` is a block, since torch.compile cannot trace it as a method's decorator.
     def start(self, n: int) -> Step:
-        step = self._step(self._root, 0)
-        return Step(step.rows, step.index.expand(-1, n), 0, self._roots(n))
+        with torch.no_grad():
+            step = self._step(self._root, 0)
+            return Step(step.rows, step.index.expand(-1, n), 0, self._roots(n))
 
-    @torch.no_grad()
     def advance(self, step: Step, tokens: Tensor, parents: Tensor | None = None) -> Step:
-        hidden, cell = step.state
-        if parents is not None:
-            source = parents[..., None].expand(-1, -1, hidden.shape[-1])
-            hidden, cell = hidden.gather(1, source), cell.gather(1, source)
-        return self._step(self._decoder.hear(tokens, (hidden, cell)), step.position + 1)
+        with torch.no_grad():
+            hidden, cell = step.state
+            if parents is not None:
+                source = parents[..., None].expand(-1, -1, hidden.shape[-1])
+                hidden, cell = hidden.gather(1, source), cell.gather(1, source)
+            return self._step(self._decoder.hear(tokens, (hidden, cell)), step.position + 1)
 
     def score(self, *sequences: Tensor) -> list[Scored]:
         tokens = torch.cat(sequences, dim=1)
