@@ -133,6 +133,7 @@ def test_missing_photos_are_left_out_only_on_request(cli, tmp_path, archive):
     assert "lacks 1 of 2 photos, such as 0.jpg" in cli.refuses(*command)
     result = cli(*command, "--skip-missing-images")
     assert counts(result.out) == {"val": ("2", "4")}
+    assert result.out.startswith("ref coco-subset in")
     assert "1 missing photos and their 2 referents" in result.err
 
 

@@ -37,8 +37,10 @@ def prepare(
     source, toy = sources[0], sources[0] == TOY
     require(not (toy and images), "The toy scenes draw their own images. Leave out --images.")
     annotations = toy_annotations() if toy else read_refer(Path(source), split_by)
+    name, photos = source_name(source), len(annotations.photos)
     if images:
         annotations = _with_photos(annotations, images, skip_missing_images)
+        name += "-subset" if len(annotations.photos) < photos else ""
     serialised = serialise(annotations)
     stored_images = "images" if toy else str(images.resolve()) if images else None
 
@@ -55,7 +57,7 @@ def prepare(
         with atomic_folder(out) as folder:
             if toy:
                 draw_scenes(annotations, folder / "images")
-            write_dataset(folder, serialised, name=source_name(source), toy=toy, images=stored_images)
+            write_dataset(folder, serialised, name=name, toy=toy, images=stored_images)
     return Dataset.open(out)
 
 
