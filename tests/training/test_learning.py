@@ -9,6 +9,7 @@ from refgen.decoding import Sampling
 from refgen.metrics.scores import Scorer
 from refgen.runs.checkpoint import Model
 from refgen.runs.folder import Run
+from refgen.strategies import MinimumRisk
 from refgen.training.datamodule import ReferentData
 from refgen.training.experiment import Experiment
 from refgen.training.fit import train
@@ -30,7 +31,7 @@ every_row = pytest.mark.parametrize(
 
 @torch.no_grad()
 def rewards_before_and_after(command, seed_run, out, meteor, *flags):
-    """What every row maximises (Eq. 2): the expectation of its own reward, here on held-out scenes."""
+    """The row's own objective on held-out scenes: its reward expected over MRT's set (Eq. 6), or else Eq. 2."""
     recipe, *own = command.split()
     experiment = Experiment.from_command(recipe, [*own, *QUIET, f"--init_from={seed_run.path}", f"--out={out}", *flags])
     scorer = Scorer()
@@ -42,7 +43,12 @@ def rewards_before_and_after(command, seed_run, out, meteor, *flags):
 
     def reward(speaker):
         torch.manual_seed(0)
-        return strategy.reward(Sampling()(speaker.eval().unroll(batch.features), 8), batch).mean().item()
+        unrolling = speaker.eval().unroll(batch.features)
+        if not isinstance(strategy, MinimumRisk):
+            return strategy.reward(Sampling()(unrolling, 8), batch).mean().item()
+        candidates = strategy.search(unrolling, strategy.candidates)
+        log_probs = strategy.search.policy.log_probs(*unrolling.score(candidates))
+        return -strategy.sequence_loss(candidates, log_probs, unrolling, batch).item()
 
     assert run.best.exists()
     return reward(Model.open(seed_run).speaker), reward(strategy.speaker)

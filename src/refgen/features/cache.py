@@ -53,8 +53,9 @@ class FeatureCache:
 
     @classmethod
     def at(cls, path: Path) -> "FeatureCache":
-        manifest = read_versioned(path / MANIFEST, FORMAT, ("backbone", "fingerprint", "dataset"))
-        return cls(path, *map(manifest.get, ("backbone", "fingerprint", "dataset", "photos", "weights")))  # type: ignore[arg-type]
+        keys = ("backbone", "fingerprint", "dataset", "photos", "weights")
+        manifest = read_versioned(path / MANIFEST, FORMAT, keys)
+        return cls(path, *(manifest[key] for key in keys))
 
     @classmethod
     def open(cls, dataset: Dataset, name: str) -> "FeatureCache":
