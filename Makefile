@@ -16,10 +16,12 @@ RUN = PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" "$(PYTHON)"
 # The shell does not expand a quoted ~.
 home = $(if $(filter ~/%,$(firstword $(1))),$(HOME)$(patsubst ~/%,/%,$(1)),$(1))
 option = $(if $(2),$(1)="$(call home,$(2))")
+# The tests' tensors are small, so two processes of one thread beat one process of two.
+PYTEST = OMP_NUM_THREADS=1 $(RUN) -m pytest --numprocesses 2 --dist worksteal
 RECIPES := $(patsubst experiments/%.yaml,train-%,$(wildcard experiments/*.yaml))
 
 .DEFAULT_GOAL := help
-.PHONY: help install test test-slow lint bench $(RECIPES)
+.PHONY: help install test test-system test-slow lint bench $(RECIPES)
 
 help:
 	@echo "make train-mrt        prepare, extract, train MLE then MLE+MRT, and show both models' scores"
@@ -33,6 +35,7 @@ help:
 	@echo "    SPLIT=testA       the split to show (default: val)"
 	@echo "    ROOT=DIR          where data/ and runs/ go (default: here)"
 	@echo "make test             the tests"
+	@echo "make test-system      the tests that start other programs: a browser, notebooks, pip, killed trainings"
 	@echo "make test-slow        every row of the paper's tables, at the paper's sizes"
 	@echo "make lint             ruff, mypy and the import rules"
 	@echo "make bench            step and extraction speed (DATA=, PEER=, IMAGES=; see docs/speed.md)"
@@ -52,10 +55,13 @@ $(RECIPES): train-%: $(ENVIRONMENT)
 		$(if $(filter-out 0,$(SKIP_MISSING)),--skip-missing-images) $(call option,--seed-args,$(SEED_ARGS)) $(ARGS)
 
 test: $(ENVIRONMENT)
-	$(RUN) -m pytest -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow and not system and not slurm" $(ARGS)
+
+test-system: $(ENVIRONMENT)
+	$(PYTEST) -m "system and not slow" $(ARGS)
 
 test-slow: $(ENVIRONMENT)
-	$(RUN) -m pytest -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(ENVIRONMENT)
 	$(RUN) -m ruff check .

@@ -25,9 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(notices)
     try:
         arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
-        from refgen.cli import commands
-
-        getattr(commands, arguments.command)(arguments)
+        arguments.command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

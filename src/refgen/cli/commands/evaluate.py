@@ -1,0 +1,46 @@
+"""`refgen evaluate`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from refgen.cli import options
+
+SUMMARY = "decode and score a split with a run's best model"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN")
+    parser.add_argument("--split", default="val", help="val (default), testA, testB, ...")
+    parser.add_argument("--beam", type=int, metavar="WIDTH", help="beam search, in place of greedy decoding")
+    parser.add_argument("--sample", action="store_true", help="one random draw")
+    parser.add_argument("--mbr", type=int, metavar="N", help="minimum Bayes risk over N random draws")
+    parser.add_argument("--reward", help="what --mbr agrees on, such as cider (default) or cider+0.5*bleu")
+    parser.add_argument("--temperature", type=float, default=1.0, help="of random draws")
+    parser.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest words")
+    parser.add_argument("--top-p", type=float, default=1.0, metavar="P", help="draw from the likeliest share P")
+    parser.add_argument("--seed", type=int, help="of random draws (default: 0)")
+    parser.add_argument("--data", type=Path, metavar="DATA", help="the run's data set, if it has moved")
+    options.add_device(parser)
+    options.add_output(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from refgen.decoding import Policy
+    from refgen.inference.decoders import Decoding
+    from refgen.inference.evaluate import evaluate
+    from refgen.metrics.scores import Scorer
+    from refgen.runs.folder import Run
+
+    policy = Policy(arguments.temperature, arguments.top_k, arguments.top_p)
+    decoding = Decoding(arguments.beam, arguments.sample, arguments.mbr, arguments.reward, policy, arguments.seed)
+    with Scorer() as scorer:
+        evaluation = evaluate(
+            Run.open(arguments.run),
+            arguments.split,
+            scorer,
+            decoding,
+            data=arguments.data,
+            device=arguments.device,
+            meteor=arguments.meteor,
+        )
+    options.print_scores(evaluation.signed, arguments.json)

@@ -1,0 +1,26 @@
+"""`refgen train`."""
+
+from argparse import ArgumentParser, Namespace
+
+from refgen.cli import options
+
+SUMMARY = "train a recipe, or resume its run"
+TAKES_SETTINGS = True
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.usage = "refgen train RECIPE --data.path DATA --data.backbone NAME --out RUN [--KEY VALUE ...]"
+    parser.add_argument("recipe", nargs="?", metavar="RECIPE", help=options.RECIPE)
+    parser.add_argument("-h", "--help", action="store_true", help="after a RECIPE, list all of its settings")
+
+
+def run(arguments: Namespace) -> None:
+    from refgen.metrics.scores import Scorer
+    from refgen.training.experiment import Experiment, describe_settings
+    from refgen.training.fit import train
+
+    if arguments.help:
+        print(f"Settings of {arguments.recipe}:\n{describe_settings(arguments.recipe, arguments.settings)}")
+        return
+    with Scorer() as scorer:
+        train(Experiment.from_command(arguments.recipe, arguments.settings), scorer)

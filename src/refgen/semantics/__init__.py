@@ -1,0 +1,1 @@
+"""What words mean: vectors, WordNet, and soft-target matrices."""
