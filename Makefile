@@ -2,12 +2,15 @@
 DATA ?= toy
 SPLIT ?= val
 ROOT ?= .
+RUNS ?= $(ROOT)/runs/toy/thumbnail
 
 ifeq ($(origin PYTHON),command line)
 ENVIRONMENT :=
+JUPYTER :=
 else
 PYTHON := .venv/bin/python
 ENVIRONMENT := .venv/installed
+JUPYTER := .venv/installed-notebook
 endif
 BASE_PYTHON ?= python3
 
@@ -19,13 +22,21 @@ option = $(if $(2),$(1)="$(call home,$(2))")
 # The tests' tensors are small, so two processes of one thread beat one process of two.
 PYTEST = OMP_NUM_THREADS=1 $(RUN) -m pytest --numprocesses 2 --dist worksteal
 RECIPES := $(patsubst experiments/%.yaml,train-%,$(wildcard experiments/*.yaml))
+TABLES := $(patsubst experiments/tables/%.yaml,reproduce-%,$(wildcard experiments/tables/*.yaml))
+SWEEPS := $(patsubst experiments/sweeps/%.yaml,sweep-%,$(wildcard experiments/sweeps/*.yaml))
+PHOTOS = $(call option,--images,$(IMAGES)) $(call option,--weights,$(WEIGHTS)) \
+	$(if $(filter-out 0,$(SKIP_MISSING)),--skip-missing-images)
+PLACEMENT = $(call option,--on,$(ON)) $(call option,--slurm,$(SLURM)) $(if $(filter-out 0,$(WAIT)),--wait)
+# What reproduce and sweep have in common.
+TRIALS = $(call option,--data.path,$(DATA)) $(call option,--data.backbone,$(BACKBONE)) $(PHOTOS) \
+	$(call option,--root,$(ROOT)) $(call option,--out,$(OUT)) $(call option,--seed-args,$(SEED_ARGS)) $(PLACEMENT)
 
 .DEFAULT_GOAL := help
-.PHONY: help install test test-system test-slow lint bench $(RECIPES)
+.PHONY: help install test test-system test-slow test-slurm lint bench fetch report notebook $(RECIPES) $(TABLES) $(SWEEPS)
 
 help:
 	@echo "make train-mrt        prepare, extract, train MLE then MLE+MRT, and show both models' scores"
-	@echo "make train-mle        the same for MLE alone; also train-scst and train-reinforce"
+	@echo "make train-mle        the same for MLE alone; there is a train-NAME for each recipe in experiments/"
 	@echo "    DATA=PATH         a RefCOCO archive, its folder, or a prepared data set (default: toy scenes)"
 	@echo "    IMAGES=DIR        the photos; add SKIP_MISSING=1 if DIR holds only some"
 	@echo "    BACKBONE=NAME     a timm model, thumbnail, or labels, which needs no photos"
@@ -34,9 +45,16 @@ help:
 	@echo "    SEED_ARGS='...'   settings for the MLE seed model only"
 	@echo "    SPLIT=testA       the split to show (default: val)"
 	@echo "    ROOT=DIR          where data/ and runs/ go (default: here)"
+	@echo "    ON=slurm          queue the stages as slurm.yaml (or SLURM=FILE) says; WAIT=1 stays for the result"
+	@echo "make fetch            download beforehand what BACKBONE= and RECIPE= need (docs/cluster.md)"
+	@echo "make sweep-alpha-mrt  a sweep of experiments/sweeps/, with the same variables, into OUT=DIR"
+	@echo "make reproduce-table3 a table or figure of experiments/tables/, likewise, over SEEDS=N seeds"
+	@echo "make report           report.html, of the runs in RUNS=DIR"
+	@echo "make notebook         train on the toy scenes and open the notebooks"
 	@echo "make test             the tests"
 	@echo "make test-system      the tests that start other programs: a browser, notebooks, pip, killed trainings"
 	@echo "make test-slow        every row of the paper's tables, at the paper's sizes"
+	@echo "make test-slurm       the tests against a Slurm of their own; they need root"
 	@echo "make lint             ruff, mypy and the import rules"
 	@echo "make bench            step and extraction speed (DATA=, PEER=, IMAGES=; see docs/speed.md)"
 	@echo "make install          build .venv; PYTHON=PATH on any target uses that environment instead"
@@ -48,11 +66,33 @@ install: $(ENVIRONMENT)
 	.venv/bin/python -m pip install --editable ".[dev]"
 	touch $@
 
+.venv/installed-notebook: .venv/installed
+	.venv/bin/python -m pip install --editable ".[notebook]"
+	touch $@
+
 $(RECIPES): train-%: $(ENVIRONMENT)
 	@$(RUN) -m refgen pipeline $* $(call option,--data,$(DATA)) $(call option,--root,$(ROOT)) \
-		$(call option,--split,$(SPLIT)) $(call option,--backbone,$(BACKBONE)) \
-		$(call option,--images,$(IMAGES)) $(call option,--weights,$(WEIGHTS)) \
-		$(if $(filter-out 0,$(SKIP_MISSING)),--skip-missing-images) $(call option,--seed-args,$(SEED_ARGS)) $(ARGS)
+		$(call option,--split,$(SPLIT)) $(call option,--backbone,$(BACKBONE)) $(PHOTOS) \
+		$(call option,--seed-args,$(SEED_ARGS)) $(PLACEMENT) $(ARGS)
+
+$(TABLES): reproduce-%: $(ENVIRONMENT)
+	@$(RUN) -m refgen reproduce $* $(TRIALS) $(call option,--seeds,$(SEEDS)) $(ARGS)
+
+$(SWEEPS): sweep-%: $(ENVIRONMENT)
+	@$(RUN) -m refgen sweep $* $(TRIALS) $(ARGS)
+
+fetch: $(ENVIRONMENT)
+	@$(RUN) -m refgen fetch $(RECIPE) $(call option,--backbone,$(BACKBONE)) $(ARGS)
+
+report: $(ENVIRONMENT)
+	@$(RUN) -m refgen report $(RUNS) --out="$(call home,$(or $(OUT),report.html))" \
+		$(call option,--split,$(SPLIT)) $(call option,--images,$(IMAGES)) $(ARGS)
+
+# The notebooks open on these runs.
+notebook: $(JUPYTER)
+	@$(RUN) -m refgen pipeline mrt
+	@$(RUN) -m refgen sweep alpha-mrt --data.path toy --trainer.max_epochs 2
+	$(RUN) -m jupyterlab notebooks
 
 test: $(ENVIRONMENT)
 	$(PYTEST) -m "not slow and not system and not slurm" $(ARGS)
@@ -62,6 +102,9 @@ test-system: $(ENVIRONMENT)
 
 test-slow: $(ENVIRONMENT)
 	$(PYTEST) -m slow $(ARGS)
+
+test-slurm: $(ENVIRONMENT)
+	OMP_NUM_THREADS=1 $(RUN) -m pytest -m slurm $(ARGS)
 
 lint: $(ENVIRONMENT)
 	$(RUN) -m ruff check .

@@ -1,5 +1,4 @@
 import configparser
-import json
 import subprocess
 import sys
 
@@ -31,6 +30,7 @@ def test_help_prepare_and_score_import_no_torch(toy, tmp_path):
         assert " torch" not in imports
 
 
+@pytest.mark.system
 def test_make_train_mrt_names_colour_and_shape_of_held_out_objects(tmp_path):
     """The quick start, as it is."""
     root = tmp_path / "my work"
@@ -96,17 +96,3 @@ def test_every_package_is_shipped():
     config.read(ROOT / "setup.cfg")
     found = {".".join(file.parent.relative_to(ROOT / "src").parts) for file in ROOT.glob("src/**/__init__.py")}
     assert set(config["options"]["packages"].split()) == found | {"refgen.experiments"}
-
-
-@pytest.mark.filterwarnings("ignore:.*non-interactive")
-def test_the_notebook_runs_on_a_run(cli, seed_run, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    cli("evaluate", seed_run.path, "--no-meteor")
-    cells = json.loads((ROOT / "notebooks/inspect_runs.ipynb").read_text())["cells"]
-    names = {}
-    for number, cell in enumerate(cell for cell in cells if cell["cell_type"] == "code"):
-        exec("".join(cell["source"]), names)
-        if number == 0:
-            names["RUNS"] = [seed_run.path]
-    assert names["scores"].loc["cider", "mle"] == pytest.approx(names["metrics"]["mle"]["val/cider"].max())
-    assert len(names["said"]) == names["scores"].loc["referents", "mle"]

@@ -1,0 +1,67 @@
+"""Requests to stop: Ctrl-C, SIGTERM, and the warning that Slurm sends before a job's time is up."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from refgen.errors import Terminated
+
+# Lightning's documentation has Slurm warn with the first SIGUSR, and submitit with the second.
+_TERMINATING = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+
+
+@contextmanager
+def _handled(numbers: Sequence[int], handler: Callable[[int, object], None]) -> Iterator[None]:
+    allowed = numbers if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handler) for number in allowed}
+    try:
+        yield
+    finally:
+        for number, earlier in before.items():
+            signal.signal(number, signal.SIG_DFL if earlier is None else earlier)
+
+
+@contextmanager
+def raising_terminated() -> Iterator[None]:
+    """The first terminating signal raises `Terminated`. Later ones are ignored, so that clean-up can finish."""
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise Terminated
+
+    with _handled(_TERMINATING, stop):
+        yield
+
+
+class StopRequests:
+    """Holds a signal back while there is work to save."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        """The signal's number."""
+        self.held = False
+        """Until this is set, a signal raises at once. A second Ctrl-C always does."""
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Ends by raising `Terminated` or `KeyboardInterrupt` if a signal came."""
+        interrupts = [] if signal.getsignal(signal.SIGINT) is signal.SIG_IGN else [signal.SIGINT]
+        with _handled([*_TERMINATING, *interrupts], self._receive):
+            try:
+                yield
+            except SystemExit:  # what Lightning turns an interrupt into
+                if not self.received:
+                    raise
+        if self.received:
+            raise self._exception()
+
+    def _receive(self, number: int, _: object) -> None:
+        repeated, self.received = self.received, number
+        if (not self.held and not repeated) or repeated == number == signal.SIGINT:
+            raise self._exception()
+
+    def _exception(self) -> KeyboardInterrupt:
+        return KeyboardInterrupt() if self.received == signal.SIGINT else Terminated()

@@ -1,0 +1,106 @@
+"""`slurm.yaml`: what each job asks Slurm for."""
+
+import math
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from refgen.errors import RefgenError, require, suggestion
+from refgen.files import decode_text, read_bytes
+from refgen.runs.folder import read_yaml
+
+_LEAST = {"gpus": 0, "nodes": 1, "tasks": 1, "cpus": 1, "shards": 1, "at_once": 1, "warning": 1, "requeues": 0}
+# Options that the jobs' order, logs and requeueing rest on, and those that have a key of their own.
+_NOT_PASSED_ON = ("array", "dependency", "output", "error", "signal", "no-requeue", "nodes", "ntasks", "time")
+
+
+@dataclass(frozen=True)
+class SlurmSettings:
+    partition: str | None = None
+    account: str | None = None
+    gpus: int = 1
+    """On each node."""
+    nodes: int = 1
+    time: str = "4:00:00"
+    tasks: int | None = None
+    """Processes on each node. By default, one for each GPU."""
+    cpus: int = 4
+    """For each process."""
+    memory: str | None = None
+    shards: int = 1
+    """Array tasks that share an extraction."""
+    at_once: int = 64
+    """The most tasks of an array that run together."""
+    warning: int = 120
+    """Seconds before its time is up at which a job saves and requeues."""
+    requeues: int = 20
+    setup: list[str] = field(default_factory=list)
+    sbatch: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
+            require(
+                (type(value) is int and value >= least) or (name == "tasks" and value is None),
+                f"{name} is {value!r}. It must be a whole number, at least {least}.",
+            )
+        for name in ("partition", "account", "memory"):
+            value = getattr(self, name)
+            require(value is None or re.fullmatch(r"[\w.,+-]+", str(value)), f"{name} is {value!r}. Give one word.")
+        require(
+            not self.gpus or self.processes == self.gpus,
+            f"tasks is {self.tasks} and gpus is {self.gpus}. Each GPU takes one process: leave tasks out.",
+        )
+        require(
+            self.warning < 60 * self.minutes,
+            f"warning is {self.warning} seconds, which leaves no work in a time of {self.time}. Raise the time.",
+        )
+        require(
+            isinstance(self.setup, list) and all(isinstance(line, str) for line in self.setup),
+            f"setup is {self.setup!r}. It should be a list of shell lines, like [module load java].",
+        )
+        require(
+            isinstance(self.sbatch, dict) and all(isinstance(v, (str, int, float)) for v in self.sbatch.values()),
+            f"sbatch is {self.sbatch!r}. It should hold options with their values, like {{qos: long}}.",
+        )
+        for option in self.sbatch:
+            require(re.fullmatch(r"[a-z][\w-]+", str(option)), f"sbatch has {option!r}. Give long names, with no --.")
+            require(option not in _NOT_PASSED_ON, f"sbatch has {option}, which refgen sets itself. Take it out.")
+
+    @classmethod
+    def read(cls, path: Path) -> "SlurmSettings":
+        require(
+            path.is_file(),
+            f"{path} does not exist. Write there at least `partition: NAME` and `gpus: 1`, or give --slurm FILE.",
+        )
+        given = {key: value for key, value in read_yaml(path).items() if value is not None}
+        known = [entry.name for entry in fields(cls)]
+        for key in given:
+            require(
+                key in known,
+                f"{path}: there is no setting {key}.{suggestion(str(key), known)} sbatch's own go under `sbatch:`.",
+            )
+        if "time" in given:  # as it was typed: to YAML, 4:00:00 is the number 14400
+            given["time"] = yaml.load(decode_text(read_bytes(path), path), yaml.BaseLoader).get("time")
+        try:
+            return cls(**given)
+        except RefgenError as error:
+            raise RefgenError(f"{path}: {error}") from error
+
+    @property
+    def processes(self) -> int:
+        return self.tasks or max(self.gpus, 1)
+
+    @property
+    def minutes(self) -> int:
+        """`time`, read as sbatch reads it."""
+        found = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(self.time))
+        if not found:
+            raise RefgenError(f"time is {self.time!r}. Write it as Slurm does: 90 (minutes), 4:00:00 or 2-00:00:00.")
+        parts = found[2].split(":")
+        units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+        seconds = 86400 * int(found[1] or 0) + sum(int(part) * unit for part, unit in zip(parts, units, strict=False))
+        return math.ceil(seconds / 60)

@@ -1,0 +1,71 @@
+"""Many trainings, here or on Slurm: the runner behind `refgen sweep` and `refgen reproduce`."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from refgen.errors import require
+from refgen.metrics.scores import Scorer
+from refgen.runs.folder import Run
+from refgen.training.experiment import Experiment
+from refgen.training.finished import BUDGET, has_finished
+from refgen.training.fit import train
+from refgen.training.jobs import Job, Outcome, run_here
+from refgen.training.slurm import Slurm
+from refgen.training.world import is_follower
+
+
+@dataclass(frozen=True)
+class Trial(Job):
+    """`refgen train RECIPE FLAGS --out OUT`."""
+
+    recipe: str
+    flags: Sequence[str]
+    out: Path
+    seed: "Trial | None" = None
+    """The trial whose run is its `--init_from`."""
+    after: Sequence[Job] = ()
+    """Whatever else must finish first, such as a listener that its flags name."""
+    then: Callable[[Run, Scorer], object] | None = None
+    """What to do with the trained run, such as evaluating it."""
+    done: Callable[[Run], bool] | None = None
+    """Whether `then` has nothing left to do. Without it, `then` is called every time."""
+
+    @property
+    def name(self) -> str:
+        return str(self.out)
+
+    @property
+    def needs(self) -> Sequence[Job]:
+        return [*([self.seed] if self.seed else []), *self.after]
+
+    def experiment(self, flags: Sequence[str] = ()) -> Experiment:
+        seeded = [f"--init_from={self.seed.out}"] if self.seed else []
+        return Experiment.from_command(self.recipe, [*self.flags, *seeded, f"--out={self.out}", *flags])
+
+    def check(self) -> None:
+        inherited = ["--data.path=.", "--data.backbone=inherited"] if self.seed else []
+        planned = Experiment.from_command(self.recipe, [*inherited, *self.flags, f"--out={self.out}"])
+        changes = planned.changes_from(planned.run, also=BUDGET) if planned.run.begun else []
+        require(not changes, f"{self.out} is another experiment: {'; '.join(changes)}. Undo that, or use a new --out.")
+
+    def is_finished(self) -> bool:
+        run = Run(self.out)
+        if not run.last.exists() or not has_finished(self.experiment()):
+            return False
+        return self.then is None or (self.done is not None and self.done(run))
+
+    def run(self, scorer: Scorer, flags: Sequence[str] = ()) -> None:
+        run = train(self.experiment(flags), scorer)
+        if self.then and not is_follower():
+            self.then(run, scorer)
+
+
+def run_trials(
+    trials: Iterable[Job], scorer: Scorer, folder: Path, slurm: Slurm | None = None, *, wait: bool = False
+) -> list[Outcome]:
+    """An outcome for each trial and each that they need. Slurm's logs go into `folder/slurm`.
+
+    On Slurm this returns once the jobs are queued, unless told to `wait`.
+    """
+    return slurm.submit(trials, folder / "slurm", wait=wait) if slurm else run_here(trials, scorer)
