@@ -67,7 +67,11 @@ def test_scores_from_gold_labels_say_so(cli, on_toy, tmp_path):
         ("--device meta", "--device meta"),
         ("--sample --temperature 1e-45", "temperature is 1e-45"),
         ("--data nowhere", "does not exist"),
-        ("--rerank", "unrecognized arguments: --rerank"),
+        ("--rerank", "trained no listener"),
+        ("--rerank --beam 1", "--beam 2 or wider"),
+        ("--rerank --sample", "no other decoder"),
+        ("--listener nowhere", "nowhere is not a run"),
+        ("--mbr 2 --reward listener(x)", "evaluate takes cider"),
     ],
 )
 def test_bad_requests(cli, run, flags, expected):

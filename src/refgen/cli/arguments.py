@@ -11,7 +11,7 @@ from refgen.errors import RefgenError
 
 COMMANDS = (
     "pipeline", "prepare", "extract", "targets", "train", "evaluate", "score", "compare", "describe",
-    "fetch", "sweep", "reproduce", "report", "doctor",
+    "fetch", "sweep", "trial", "reproduce", "report", "doctor",
 )  # fmt: skip
 
 

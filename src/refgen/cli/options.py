@@ -26,6 +26,10 @@ def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, cuda:1, ...")
 
 
+def add_listener(parser: ArgumentParser) -> None:
+    parser.add_argument("--listener", type=Path, metavar="RUN", help="judge whether this listener finds the objects")
+
+
 def add_output(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     parser.add_argument("--no-meteor", dest="meteor", action="store_false", help="do not start Java for METEOR")

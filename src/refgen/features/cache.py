@@ -13,6 +13,8 @@ from refgen.files import read_versioned
 FORMAT = 1
 MANIFEST = "features.json"
 BLOCKS = ("images", "regions")
+OTHERS = "others"
+"""The block of the objects that nothing refers to. It is added to a finished cache when something needs it."""
 INDEX = np.dtype([("id", "<i8"), ("key", "S16")])
 """One entry per row of a block: the image's or object's id, and the digest of what the backbone saw."""
 
@@ -72,6 +74,9 @@ class FeatureCache:
             f"{path} was extracted for other annotations. Move it away and run refgen extract again.",
         )
         return cache
+
+    def has(self, name: str) -> bool:
+        return (self.path / f"{name}.npy").is_file()
 
     def block(self, name: str) -> Block:
         # Copy-on-write, since torch wants arrays that it could write to. Nothing does.

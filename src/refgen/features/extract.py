@@ -16,7 +16,8 @@ from refgen.data.dataset import Dataset
 from refgen.data.records import Photo, Region
 from refgen.errors import RefgenError, require
 from refgen.features.backbones import LABELS, THUMBNAIL, Backbone, Labels, Thumbnail
-from refgen.features.cache import BLOCKS, FORMAT, INDEX, MANIFEST, FeatureCache, cache_folder
+from refgen.features.cache import BLOCKS, FORMAT, INDEX, MANIFEST, OTHERS, Block, FeatureCache, cache_folder
+from refgen.features.neighbours import objects_around
 from refgen.files import atomic_file, locked, remove_partials, write_json
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,7 @@ PHOTOS_PER_PART = 64
 _MAX_THREADS = 16
 
 Views = tuple[Photo, list[Region | None]]
-"""A photo and what to extract from it: None for the whole image, then its referred regions."""
+"""A photo and what to extract from it: None stands for the whole image."""
 
 
 def extract(
@@ -36,9 +37,63 @@ def extract(
     weights: Path | None = None,
     name: str | None = None,
     device: str = "auto",
+    all_objects: bool = False,
 ) -> FeatureCache:
     """Make the cache `name` (by default the backbone's) unless it is finished already."""
-    name = name or backbone
+    cache = _referred(dataset, backbone, name or backbone, images, weights, device)
+    if all_objects:
+        object_blocks(dataset, cache, images=images, weights=weights, device=device)
+    return cache
+
+
+def object_blocks(
+    dataset: Dataset,
+    cache: FeatureCache,
+    *,
+    images: Path | None = None,
+    weights: Path | None = None,
+    device: str = "auto",
+) -> list[Block]:
+    """The blocks that hold every object of the referents' images. The unreferred ones are extracted if need be."""
+    if not cache.has(OTHERS) and (views := _unreferred_views(dataset)):
+        backbone = _backbone_of(cache, dataset, images, weights, device)
+        with locked(cache.path):
+            if not cache.has(OTHERS):
+                count = sum(len(regions) for _, regions in views)
+                log.info("Adding the %s objects that nothing refers to, to %s.", f"{count:,}", cache.path)
+                remove_partials(cache.path)
+                _assemble(
+                    _extract_parts(dataset, views, backbone, cache.path / "parts" / OTHERS),
+                    "regions",
+                    cache.path,
+                    OTHERS,
+                )
+                shutil.rmtree(cache.path / "parts")
+    return [cache.block(name) for name in ("regions", OTHERS) if name != OTHERS or cache.has(name)]
+
+
+def _backbone_of(
+    cache: FeatureCache, dataset: Dataset, images: Path | None, weights: Path | None, device: str
+) -> Backbone:
+    """The backbone that filled `cache`, with the photos and weights where they were unless others are given."""
+    if not images and cache.photos and Path(cache.photos).is_dir():
+        images = Path(cache.photos)
+    try:
+        stored = Path(cache.weights) if cache.weights else None
+        backbone = _backbone(cache.backbone, dataset, images, weights or stored, device)
+        require(backbone.fingerprint == cache.fingerprint, "The backbone's weights have changed: give --weights FILE.")
+    except RefgenError as error:
+        raise RefgenError(
+            f"{cache.path} lacks the objects that nothing refers to, which neighbours and listeners need. Add them "
+            f"with: refgen extract {dataset.path} --backbone {cache.backbone} --name {cache.path.name} --all-objects. "
+            f"{error}"
+        ) from error
+    return backbone
+
+
+def _referred(
+    dataset: Dataset, backbone: str, name: str, images: Path | None, weights: Path | None, device: str
+) -> FeatureCache:
     folder = cache_folder(dataset, name)
     if not FeatureCache.is_finished(folder):
         return fill_cache(dataset, _backbone(backbone, dataset, images, weights, device), name)
@@ -64,9 +119,9 @@ def fill_cache(dataset: Dataset, backbone: Backbone, name: str) -> FeatureCache:
     with locked(folder):
         require(not FeatureCache.is_finished(folder), f"Another process has just filled {folder}. Run this again.")
         remove_partials(folder)
-        parts = _extract_parts(dataset, backbone, folder / "parts" / backbone.fingerprint)
+        parts = _extract_parts(dataset, _views(dataset), backbone, folder / "parts" / backbone.fingerprint)
         for block in BLOCKS:
-            _assemble(parts, block, folder)
+            _assemble(parts, block, folder, block)
         manifest = {
             "backbone": backbone.name,
             "fingerprint": backbone.fingerprint,
@@ -108,13 +163,24 @@ def _views(dataset: Dataset) -> list[Views]:
     return [(annotations.photos[key], wanted[key]) for key in sorted(wanted)]
 
 
+def _unreferred_views(dataset: Dataset) -> list[Views]:
+    annotations = dataset.annotations
+    referred = {referent.object_id for referent in annotations.referents}
+    wanted: dict[int, list[Region | None]] = {}
+    for region in objects_around(annotations, annotations.referents):
+        if region.id not in referred:
+            wanted.setdefault(region.image_id, []).append(region)
+    return [(annotations.photos[key], regions) for key, regions in wanted.items()]
+
+
 def _known_rows(dataset: Dataset, backbone: Backbone) -> dict[bytes, tuple[np.ndarray, int]]:
     """The rows that this backbone has computed for the data sets that stand beside this one, by key."""
     known: dict[bytes, tuple[np.ndarray, int]] = {}
     for manifest in sorted(dataset.path.absolute().parent.glob(f"*/features/*/{MANIFEST}")):
         try:
             cache = FeatureCache.at(manifest.parent)
-            blocks = [cache.block(name) for name in BLOCKS if cache.fingerprint == backbone.fingerprint]
+            same = cache.fingerprint == backbone.fingerprint
+            blocks = [cache.block(name) for name in (*BLOCKS, OTHERS) if same and cache.has(name)]
         except RefgenError as error:
             log.warning("Not reusing %s: %s", manifest.parent, error)
             continue
@@ -128,12 +194,12 @@ class _Loaded:
     """One photo, ready for the backbone. `inputs` has a row for each key that is not known yet."""
 
     ids: list[int]
+    whole: list[bool]
     keys: list[bytes]
     inputs: np.ndarray | None
 
 
-def _extract_parts(dataset: Dataset, backbone: Backbone, folder: Path) -> list[Path]:
-    views = _views(dataset)
+def _extract_parts(dataset: Dataset, views: list[Views], backbone: Backbone, folder: Path) -> list[Path]:
     starts = range(0, len(views), PHOTOS_PER_PART)
     parts = {folder / f"{start:08d}.npz": views[start : start + PHOTOS_PER_PART] for start in starts}
     pending = {path: chunk for path, chunk in parts.items() if not zipfile.is_zipfile(path)}
@@ -160,7 +226,7 @@ def _load_ahead(
         keys = [key.encode() for key in backbone.keys(photo, regions)]
         new = [region for region, key in zip(regions, keys, strict=True) if key not in known]
         ids = [region.id if region else photo.id for region in regions]
-        return _Loaded(ids, keys, backbone.inputs(photo, new) if new else None)
+        return _Loaded(ids, [region is None for region in regions], keys, backbone.inputs(photo, new) if new else None)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
         ahead = pool.map(load, chunks[0] if chunks else [])
@@ -183,7 +249,7 @@ def _write_part(
         f"{backbone.name} gives features that are not finite in float16. Check its weights.",
     )
     values = values.astype(np.float16)
-    whole = np.array([position == 0 for photo in photos for position in range(len(photo.ids))])
+    whole = np.array([flag for photo in photos for flag in photo.whole])
     with atomic_file(path) as file:
         np.savez(
             file,
@@ -194,18 +260,18 @@ def _write_part(
         )
 
 
-def _assemble(parts: list[Path], block: str, folder: Path) -> None:
-    """Join the parts of one block, holding one part in memory at a time."""
+def _assemble(parts: list[Path], block: str, folder: Path, name: str) -> None:
+    """Join one block of the parts as `name`, holding one part in memory at a time."""
 
     def read(path: Path, key: str) -> np.ndarray:
         with np.load(path) as part:
             return part[key]
 
     index = np.concatenate([read(path, f"{block}_index") for path in parts])
-    with atomic_file(folder / f"{block}.index.npy") as file:
+    with atomic_file(folder / f"{name}.index.npy") as file:
         np.save(file, index)
     shape = len(index), read(parts[0], block).shape[1]
-    with atomic_file(folder / f"{block}.npy") as file:
+    with atomic_file(folder / f"{name}.npy") as file:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f2", "fortran_order": False, "shape": shape})
         for path in parts:
             file.write(read(path, block).tobytes())

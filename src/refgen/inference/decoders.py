@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ class Decoding:
     reward: str | None = None
     policy: Policy = Policy()  # noqa: RUF009 - it is frozen
     seed: int | None = None
+    rerank: Path | None = None
+    """The run whose listener chooses among the beam's expressions."""
 
     def __post_init__(self) -> None:
         chosen = (self.beam is not None) + self.sample + (self.mbr is not None)
@@ -31,6 +34,10 @@ class Decoding:
             "--temperature, --top-k, --top-p and --seed shape random draws. Add --sample or --mbr N.",
         )
         require(self.mbr is not None or self.reward is None, "--reward is what --mbr N agrees on. Add --mbr N.")
+        require(
+            self.rerank is None or (self.beam or 0) > 1,
+            "--rerank chooses among the expressions of a beam. Give it --beam 2 or wider, and no other decoder.",
+        )
         require(0 <= (self.seed or 0) < 2**32, f"--seed is {self.seed}. It must be from 0 to {2**32 - 1}.")
 
     @property
@@ -45,7 +52,7 @@ class Decoding:
     @property
     def name(self) -> str:
         if not self.random:
-            return "greedy" if self.beam is None else f"beam{self.beam}"
+            return "greedy" if self.beam is None else f"beam{self.beam}" + ("-rerank" if self.rerank else "")
         reward = (self.reward or "cider").replace(" ", "").replace("*", "x").lower()
         policy = self.policy
         parts = [
@@ -72,7 +79,9 @@ class Decoding:
 def _reward(spec: dict[str, Any]) -> rewards.Reward:
     package, _, name = spec["class_path"].rpartition(".")
     require(
-        package == rewards.__name__ and name in ("Cider", "Bleu", "Meteor", "WeightedSum"),
+        package == rewards.__name__
+        and name in ("Cider", "Bleu", "Meteor", "WeightedSum")
+        and "run" not in spec.get("init_args", {}),
         f"--reward {spec['class_path']}: evaluate takes cider, bleu, meteor and sums of them.",
     )
     arguments = dict(spec.get("init_args", {}))

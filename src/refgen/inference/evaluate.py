@@ -12,8 +12,10 @@ from refgen.features.cache import FeatureCache
 from refgen.features.hardware import choose_device, keep_freed_memory
 from refgen.files import digest, read_versioned, write_json
 from refgen.inference.decoders import Decoding
+from refgen.inference.listening import TrainedListener
+from refgen.inference.reranking import beam_perplexities, rerank
 from refgen.metrics.scores import Scorer
-from refgen.metrics.signed import SignedScores, score_predictions
+from refgen.metrics.signed import SignedScores, score_predictions, signature
 from refgen.models.batch import SplitTensors, encode_references
 from refgen.rewards import Context
 from refgen.runs.checkpoint import Model
@@ -40,13 +42,22 @@ def evaluate(
     data: Path | None = None,
     device: str = "auto",
     meteor: bool = True,
+    listener: Path | None = None,
 ) -> Evaluation:
-    """Decode in float32, and store the predictions and their scores in the run."""
+    """Decode in float32, and store the predictions and their scores in the run. `listener` names a judge."""
     model, settings, where = Model.open(run), run.config()["data"], choose_device(device)
     dataset = _dataset(run, data or Path(settings["path"]))
     cache = FeatureCache.open(dataset, settings["backbone"])
     model.require_features(cache, run)
-    tensors = SplitTensors.load(dataset, split, cache, model.vocabulary, model.speaker.config.max_length)
+    if not model.speaks:
+        require(
+            decoding == Decoding() and not listener,
+            f"{run.path} is a listener, and decodes nothing. Give it as --listener or --rerank with a speaker's run.",
+        )
+        return _evaluate_listener(TrainedListener.open(run.path, device), dataset, split)
+    judge, reranker = (TrainedListener.open(path, device) if path else None for path in (listener, decoding.rerank))
+    config = model.speaker.config
+    tensors = SplitTensors.load(dataset, split, cache, model.vocabulary, config.max_length, config.neighbour_blocks)
 
     def context() -> Context:
         return Context(model.vocabulary, *encode_references(dataset.split("train"), model.vocabulary), scorer.meteor)
@@ -55,37 +66,60 @@ def evaluate(
     if meteor:
         scorer.start()
     keep_freed_memory()
-    speaker = model.speaker.to(where)
+    speaker, name = model.speaker.to(where), decoding.name
+    listeners = [*model.teachers, *(model.marks(run) if model.listens else ())]
     torch.manual_seed(decoding.seed or 0)
-    said: list[list[int]] = []
+    batches = (batch.to(where) for batch in tensors.batches(max(1, _SEQUENCES_PER_BATCH // decoding.sequences)))
     with torch.no_grad():
-        for batch in tensors.batches(max(1, _SEQUENCES_PER_BATCH // decoding.sequences)):
-            batch = batch.to(where)
-            said += decoder.decode(speaker.unroll(batch.features), batch).tolist()
+        if reranker:
+            found = [own for batch in batches for own in beam_perplexities(model, batch, decoding.sequences)]
+            said = rerank(tensors.referents, found, reranker.ear(dataset, tensors.referents))
+            run_id, weights = reranker.model.marks(reranker.run)
+            listeners += [run_id, weights]
+            name += "" if weights == model.fingerprint else f"-{weights[:6]}"
+        else:
+            decoded = (decoder.decode(speaker.unroll(batch.features), batch) for batch in batches)
+            said = [model.vocabulary.decode(tokens) for sequences in decoded for tokens in sequences.tolist()]
 
     predictions = Predictions(
-        {r.ref_id: model.vocabulary.decode(tokens) for r, tokens in zip(tensors.referents, said, strict=True)},
+        {referent.ref_id: text for referent, text in zip(tensors.referents, said, strict=True)},
         {
-            "decoding": decoding.name,
+            "decoding": name,
             "backbone": cache.backbone,
             "dataset": dataset.fingerprint,
             "weights": model.fingerprint,
+            **({"listeners": " ".join(dict.fromkeys(listeners))} if listeners else {}),
         },
     )
-    path = run.predictions_file(split, decoding.name)
+    path = run.predictions_file(split, name)
     write_predictions(path, predictions)
     signed = score_predictions(predictions, dataset, scorer, path, meteor=meteor)
-    _store_scores(run.scores_file(split, decoding.name), signed, predictions)
+    if judge:
+        signed = judge.judge(signed, predictions, dataset)
+    _store_scores(run.scores_file(split, name), signed, predictions)
     return Evaluation(run, dataset, split, predictions, signed)
 
 
+def _evaluate_listener(listener: TrainedListener, dataset: Dataset, split: str) -> Evaluation:
+    """Its accuracy on the references. There are no predictions."""
+    referents, model = dataset.split(split), listener.model
+    origin = {"decoding": "references", "backbone": model.backbone}
+    scores = {"referents": len(referents), **listener.accuracies(dataset, referents)}
+    signed = SignedScores(scores, f"{signature(dataset, referents, origin)}|listener:{model.fingerprint}")
+    stored = {"format": FORMAT, **signed.as_dict(), "weights": model.fingerprint}
+    write_json(listener.run.scores_file(split, origin["decoding"]), stored)
+    return Evaluation(listener.run, dataset, split, Predictions({}), signed)
+
+
 def _store_scores(path: Path, signed: SignedScores, predictions: Predictions) -> None:
-    """Name the weights, since training may go on, and keep a METEOR that this evaluation did without."""
+    """Name the weights, since training may go on, and keep a METEOR or a listener that this evaluation did without."""
     said = digest(*predictions.expressions.values())
     scores = {"format": FORMAT, **signed.as_dict(), "weights": predictions.origin["weights"], "predictions": said}
-    if scores["meteor"] is None and path.exists():
-        stored = read_versioned(path, FORMAT, ())
-        scores["meteor"] = stored.get("meteor") if stored.get("predictions") == said else None
+    if path.exists() and (stored := read_versioned(path, FORMAT, ())).get("predictions") == said:
+        if "listener_accuracy" in stored and "listener_accuracy" not in scores:
+            scores = stored | scores | {"signature": stored["signature"]}
+        if scores["meteor"] is None:
+            scores["meteor"] = stored.get("meteor")
     write_json(path, scores)
 
 

@@ -1,6 +1,10 @@
 """Whether expressions tell the objects of an image apart, judged without a model."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from statistics import fmean
+
+from pycocoevalcap.cider.cider_scorer import CiderScorer, cook_refs, cook_test
 
 from refgen.data.records import Referent
 
@@ -12,3 +16,28 @@ def duplicate_rate(referents: Sequence[Referent], expressions: Sequence[str]) ->
         objects.setdefault((referent.image_id, expression), set()).add(referent.object_id)
     ambiguous = {image_id for (image_id, _), named in objects.items() if len(named) > 1}
     return len(ambiguous) / len({referent.image_id for referent in referents})
+
+
+def cider_margin(referents: Sequence[Referent], expressions: Sequence[str]) -> float | None:
+    """The mean of an expression's CIDEr less its best against the references of another object in its image.
+
+    Referents that are alone in their image are left out, and with only such it is undefined.
+    """
+    images = defaultdict(list)
+    for row, referent in enumerate(referents):
+        images[referent.image_id].append(row)
+    rivals = [[other for other in images[r.image_id] if referents[other].object_id != r.object_id] for r in referents]
+    if not any(rivals):
+        return None
+    pairs = [(row, other) for row, others in enumerate(rivals) for other in (row, *others)]
+    scorer = CiderScorer()
+    references = scorer.crefs = [cook_refs(referent.references) for referent in referents]
+    scorer.compute_doc_freq()
+    # The scorer takes its pairs for the documents. Scaling every frequency likewise keeps the split's own weights.
+    scale = len(pairs) / len(referents)
+    frequencies = {ngram: count * scale for ngram, count in scorer.document_frequency.items()}
+    scorer.document_frequency = defaultdict(lambda: scale, frequencies)
+    said = [cook_test(expression) for expression in expressions]
+    scorer.ctest, scorer.crefs = [said[row] for row, _ in pairs], [references[other] for _, other in pairs]
+    cider = dict(zip(pairs, scorer.compute_cider(), strict=True))
+    return fmean(cider[row, row] - max(cider[row, o] for o in others) for row, others in enumerate(rivals) if others)

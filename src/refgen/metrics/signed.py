@@ -12,6 +12,7 @@ from refgen.data.predictions import Predictions
 from refgen.data.records import Referent
 from refgen.errors import RefgenError
 from refgen.features.backbones import LABELS
+from refgen.metrics.distinctness import cider_margin
 from refgen.metrics.diversity import novelty
 from refgen.metrics.scores import Scorer, Scores
 from refgen.text import normalise
@@ -34,12 +35,14 @@ def score_predictions(
     """`name` is what messages call the predictions."""
     referents = _referents(predictions, dataset, name)
     scores = scorer.score(referents, predictions.expressions, meteor=meteor)
+    expressions = [normalise(predictions.expressions[referent.ref_id]) for referent in referents]
+    scores["cider_margin"] = cider_margin(referents, expressions)
     scores |= novelty(
-        [normalise(text) for text in predictions.expressions.values()],
+        expressions,
         [text for referent in referents for text in referent.references],
         [text for referent in dataset.splits.get("train", []) for text in referent.references],
     )
-    return SignedScores(scores, _signature(dataset, referents, predictions.origin))
+    return SignedScores(scores, signature(dataset, referents, predictions.origin))
 
 
 def _referents(predictions: Predictions, dataset: Dataset, name: str | Path) -> list[Referent]:
@@ -62,7 +65,7 @@ def _referents(predictions: Predictions, dataset: Dataset, name: str | Path) -> 
     return referents
 
 
-def _signature(dataset: Dataset, referents: Sequence[Referent], origin: dict[str, str]) -> str:
+def signature(dataset: Dataset, referents: Sequence[Referent], origin: dict[str, str]) -> str:
     splits = sorted({referent.split for referent in referents})
     whole = sum(len(dataset.split(split)) for split in splits)
     backbone = origin.get("backbone", "unknown")

@@ -1,7 +1,8 @@
-"""The speaker, the batches that it reads and the two ways to run it."""
+"""The speaker, listener and reinforcer, the batches that they read, and the two ways to run the speaker."""
 
 from refgen.models.batch import Batch
-from refgen.models.speaker import Speaker, SpeakerConfig
+from refgen.models.config import SpeakerConfig
+from refgen.models.speaker import Speaker
 from refgen.models.unrolling import Scored, Unrolling
 
 __all__ = ["Batch", "Scored", "Speaker", "SpeakerConfig", "Unrolling"]

@@ -1,6 +1,6 @@
 """One split as tensors, and the batches that are indexed out of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,8 +10,12 @@ from refgen.data.dataset import Dataset
 from refgen.data.records import Referent
 from refgen.features.cache import FeatureCache
 from refgen.features.location import location_features
+from refgen.features.neighbours import location_differences, nearest_neighbours, objects_around
+from refgen.models.scenes import Scenes
 from refgen.models.tokens import as_targets, encode_groups
 from refgen.text import Vocabulary
+
+_OBJECTS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Batch:
     rows: Tensor
     """`[referents]`: positions in the split, which is in order of `ref_id`."""
     features: dict[str, Tensor]
-    """`region`, `image` and `location`, each `[referents, width]`."""
+    """`region`, `image`, `location` and any neighbour blocks that the speaker takes, each `[referents, width]`."""
     targets: Tensor
     """`[referents, references, max_length]`: the references as sequences that the speaker can say."""
     references: Tensor
@@ -43,6 +47,22 @@ def encode_references(referents: Sequence[Referent], vocabulary: Vocabulary) -> 
     return lexicon, encode_groups(groups, lexicon)
 
 
+def _visual_differences(dataset: Dataset, referents: Sequence[Referent], cache: FeatureCache) -> Tensor:
+    scenes, name = Scenes.load(dataset, referents, cache), "visual_difference"
+    return torch.cat([scenes.features(objects, [name])[name] for objects in scenes.referred.split(_OBJECTS_AT_ONCE)])
+
+
+def _location_differences(dataset: Dataset, referents: Sequence[Referent], _: FeatureCache) -> Tensor:
+    """From the boxes alone, so that no unreferred object has to be extracted."""
+    regions = objects_around(dataset.annotations, referents)
+    position = {region.id: index for index, region in enumerate(regions)}
+    differences = location_differences(regions, nearest_neighbours(regions))
+    return torch.from_numpy(differences[[position[referent.object_id] for referent in referents]])
+
+
+_NEIGHBOUR_BLOCKS = {"visual_difference": _visual_differences, "location_difference": _location_differences}
+
+
 @dataclass(frozen=True)
 class SplitTensors:
     referents: Sequence[Referent]
@@ -54,7 +74,13 @@ class SplitTensors:
 
     @classmethod
     def load(
-        cls, dataset: Dataset, split: str, cache: FeatureCache, vocabulary: Vocabulary, max_length: int
+        cls,
+        dataset: Dataset,
+        split: str,
+        cache: FeatureCache,
+        vocabulary: Vocabulary,
+        max_length: int,
+        neighbour_blocks: Collection[str] = (),
     ) -> "SplitTensors":
         referents, annotations = dataset.split(split), dataset.annotations
         lexicon, references = encode_references(referents, vocabulary)
@@ -73,6 +99,8 @@ class SplitTensors:
             "image": cached("images", [photo.id for photo in photos]),
             "location": (torch.from_numpy(locations), torch.arange(len(referents))),
         }
+        for name in neighbour_blocks:
+            blocks[name] = _NEIGHBOUR_BLOCKS[name](dataset, referents, cache), torch.arange(len(referents))
         return cls(referents, lexicon, references, as_targets(references, len(vocabulary), max_length), blocks)
 
     def __len__(self) -> int:

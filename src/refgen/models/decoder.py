@@ -11,22 +11,39 @@ def full_precision(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def _through_gates(gates: Tensor, cell: Tensor | float) -> State:
+    admit, forget, content, emit = full_precision(gates).chunk(4, dim=-1)
+    new_cell = admit.sigmoid() * content.tanh() + forget.sigmoid() * cell
+    return emit.sigmoid() * new_cell.tanh(), new_cell
+
+
 class Decoder(nn.Module):
-    def __init__(self, vocabulary_size: int, embedding_size: int, hidden_size: int) -> None:
+    def __init__(self, vocabulary_size: int, embedding_size: int, hidden_size: int, visual_size: int = 0) -> None:
+        """`visual_size` is the width of an input that is shown at every step, if there is one."""
         super().__init__()
         self.embedding = nn.Embedding(vocabulary_size, embedding_size)
         self.lstm = nn.LSTMCell(embedding_size, hidden_size)
         self.output = nn.Linear(hidden_size, vocabulary_size)
+        if visual_size:  # the further columns of the LSTM's input weights
+            self.visual = nn.Linear(visual_size, 4 * hidden_size, bias=False)
 
     def see(self, visual: Tensor) -> State:
         """The state after the visual input at t = 0. The state before it is zero, which spares a product."""
         gates = nn.functional.linear(visual, self.lstm.weight_ih, self.lstm.bias_ih + self.lstm.bias_hh)
-        admit, _, content, emit = full_precision(gates).chunk(4, dim=-1)
-        cell = admit.sigmoid() * content.tanh()
-        return emit.sigmoid() * cell.tanh(), cell
+        return _through_gates(gates, 0)
 
-    def hear(self, tokens: Tensor, state: State) -> State:
-        """The state after `tokens`, of any shape."""
+    def keep_seeing(self, visual: Tensor) -> tuple[State, Tensor]:
+        """A zero state, and the visual input's share of the gates, which is the same at every step."""
+        sight = full_precision(self.visual(visual))
+        zeros = sight.new_zeros(len(sight), self.lstm.hidden_size)
+        return (zeros, zeros), sight
+
+    def hear(self, tokens: Tensor, state: State, sight: Tensor | None = None) -> State:
+        """The state after `[referents, n]` tokens."""
+        if sight is not None:
+            lstm, linear = self.lstm, nn.functional.linear
+            heard = linear(self.embedding(tokens), lstm.weight_ih, lstm.bias_ih + lstm.bias_hh)
+            return _through_gates(sight[:, None] + heard + linear(state[0], lstm.weight_hh), state[1])
         hidden, cell = self.lstm(self.embedding(tokens.flatten()), (state[0].flatten(0, -2), state[1].flatten(0, -2)))
         return hidden.view(*tokens.shape, -1), cell.view(*tokens.shape, -1)
 

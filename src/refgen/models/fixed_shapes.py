@@ -11,10 +11,14 @@ from refgen.text import START
 class FixedShapes(Unrolling):
     """Searches without a graph, then scores by teacher forcing with one output product for all positions."""
 
-    def __init__(self, decoder: Decoder, state: State, max_length: int, keep: Tensor | None) -> None:
+    def __init__(
+        self, decoder: Decoder, state: State, max_length: int, keep: Tensor | None, sight: Tensor | None = None
+    ) -> None:
         super().__init__(len(state[0]), max_length, state[0].device)
-        self._decoder, self._keep = decoder, keep
-        self._root = decoder.hear(torch.full((self.referents, 1), START, device=self.device), state)
+        self._decoder, self._keep, self._sight = decoder, keep, sight
+        self._root = decoder.hear(
+            torch.full((self.referents, 1), START, device=self.device), (state[0][:, None], state[1][:, None]), sight
+        )
 
     def _roots(self, n: int) -> State:
         return self._root[0].expand(-1, n, -1), self._root[1].expand(-1, n, -1)
@@ -36,13 +40,13 @@ class FixedShapes(Unrolling):
             if parents is not None:
                 source = parents[..., None].expand(-1, -1, hidden.shape[-1])
                 hidden, cell = hidden.gather(1, source), cell.gather(1, source)
-            return self._step(self._decoder.hear(tokens, (hidden, cell)), step.position + 1)
+            return self._step(self._decoder.hear(tokens, (hidden, cell), self._sight), step.position + 1)
 
     def score(self, *sequences: Tensor) -> list[Scored]:
         tokens = torch.cat(sequences, dim=1)
         states = [self._roots(tokens.shape[1])]
         for position in range(self.max_length - 1):
-            states.append(self._decoder.hear(tokens[..., position], states[-1]))
+            states.append(self._decoder.hear(tokens[..., position], states[-1], self._sight))
         hidden = torch.stack([state[0] for state in states], dim=2)
         if self._keep is not None:
             hidden = hidden * self._keep[:, None]

@@ -21,11 +21,17 @@ class PrefixTree(Unrolling):
     """
 
     def __init__(
-        self, decoder: Decoder, state: State, max_length: int, keep: Tensor | None, expected: Tensor | None
+        self,
+        decoder: Decoder,
+        state: State,
+        max_length: int,
+        keep: Tensor | None,
+        expected: Tensor | None,
+        sight: Tensor | None = None,
     ) -> None:
         super().__init__(len(state[0]), max_length, state[0].device)
-        self._state = state
-        self._nodes = Nodes(decoder, state, keep)
+        self._state, self._sight = state, sight
+        self._nodes = Nodes(decoder, state, keep, sight)
         self._known: dict[int, int] = {}
         seen = torch.arange(self.referents, device=self.device)
         self._roots = self._children(seen, torch.full_like(seen, START), 0)[:, None]
@@ -75,6 +81,6 @@ class PrefixTree(Unrolling):
         for position in range(1, self.max_length):
             path.append(self._children(path[-1], tokens[..., position - 1], position))
         index = (torch.stack(path, dim=-1) - self.referents).clamp(min=0)  # the first nodes have no rows
-        rows = attach_gradient(self._nodes, self._state)
+        rows = attach_gradient(self._nodes, self._state, self._sight)
         parts = index.split([part.shape[1] for part in sequences], dim=1)
         return [Scored(rows, part, own, sparse=True) for part, own in zip(parts, sequences, strict=True)]

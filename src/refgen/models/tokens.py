@@ -49,6 +49,11 @@ def word_counts(sequences: Tensor) -> Tensor:
     return (sequences >= FIRST_WORD).sum(-1)
 
 
+def mean_length(sequences: Tensor) -> float:
+    """Tokens in a sequence that is present."""
+    return float((sequences != PAD).sum() / present(sequences).sum())
+
+
 def encode_groups(groups: Sequence[Sequence[str]], vocabulary: Vocabulary) -> Tensor:
     """`[groups, expressions, words]` int32, padded with PAD and with no END."""
     longest = max(text.count(" ") + 1 for group in groups for text in group)

@@ -16,8 +16,8 @@ _through_sigmoid = torch.ops.aten.sigmoid_backward.grad_input
 _through_tanh = torch.ops.aten.tanh_backward
 
 
-def attach_gradient(nodes: Nodes, state: State) -> Tensor:
-    """The rows computed so far, as a function of `state` and the decoder's weights."""
+def attach_gradient(nodes: Nodes, state: State, sight: Tensor | None = None) -> Tensor:
+    """The rows computed so far, as a function of `state`, `sight` and the decoder's weights."""
     embedding, lstm, output = nodes.decoder.embedding, nodes.decoder.lstm, nodes.decoder.output
     weights = (
         embedding.weight,
@@ -28,12 +28,12 @@ def attach_gradient(nodes: Nodes, state: State) -> Tensor:
         output.weight,
         output.bias,
     )
-    return _TreeRows.apply(nodes, *state, *weights)
+    return _TreeRows.apply(nodes, *state, sight, *weights)
 
 
 class _TreeRows(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, nodes: Nodes, *_: Tensor) -> Tensor:
+    def forward(ctx: Any, nodes: Nodes, *_: Tensor | None) -> Tensor:
         ctx.nodes = nodes
         # `.data`, so that nodes added later do not count as changes to these rows.
         return nodes.rows[nodes.referents : len(nodes)].data
@@ -51,11 +51,12 @@ class _TreeRows(torch.autograd.Function):
             d_hidden = nodes.hidden.new_zeros(nodes.referents + len(d_rows), nodes.hidden.shape[1])
             d_hidden.index_copy_(0, used, nodes.dropped(product(d_logits, nodes.output_weight), used))
             d_cell = torch.zeros_like(d_hidden)
-            d_embedding, d_input, d_recurrent, d_bias = _through_time(nodes, used, d_hidden, d_cell)
+            d_sight, d_embedding, d_input, d_recurrent, d_bias = _through_time(nodes, used, d_hidden, d_cell)
         d_state = d_hidden[: nodes.referents], d_cell[: nodes.referents]
         return (
             None,
             *d_state,
+            d_sight,
             d_embedding,
             d_input,
             d_recurrent,
@@ -99,8 +100,10 @@ def _levels(nodes: Nodes, used: Tensor, count: int) -> list[Tensor]:
     return levels
 
 
-def _through_time(nodes: Nodes, used: Tensor, d_hidden: Tensor, d_cell: Tensor) -> tuple[Tensor, ...]:
-    """Pass `d_hidden` and `d_cell` up to the roots, in place, and return the LSTM's and embedding's gradients."""
+def _through_time(
+    nodes: Nodes, used: Tensor, d_hidden: Tensor, d_cell: Tensor
+) -> tuple[Tensor | None, Tensor, Tensor, Tensor, Tensor]:
+    """Pass `d_hidden` and `d_cell` up to the roots, in place. Returns the gradients of sight, embedding and LSTM."""
     product, width = nodes.product, nodes.gates.shape[1]
     levels = _levels(nodes, used, len(d_hidden))
     families = [nodes.parent[level].unique(return_inverse=True) for level in levels]
@@ -125,7 +128,9 @@ def _through_time(nodes: Nodes, used: Tensor, d_hidden: Tensor, d_cell: Tensor) 
     d_embedding = torch.zeros_like(embedding).index_copy_(0, tokens, product(by_token, nodes.input_weight))
     d_input = product(by_token.T, product.operand(embedding.index_select(0, tokens)))
     d_recurrent = product(product.operand(by_parent).T, product.operand(nodes.hidden.index_select(0, parents)))
-    return d_embedding, d_input, d_recurrent, d_bias
+    sight = nodes.sight
+    d_sight = None if sight is None else torch.zeros_like(sight).index_add_(0, nodes.referent[parents], by_parent)
+    return d_sight, d_embedding, d_input, d_recurrent, d_bias
 
 
 def _through_cell(nodes: Nodes, level: Tensor, d_hidden: Tensor, d_cell: Tensor) -> Tensor:

@@ -14,8 +14,9 @@ class Nodes:
     """Tables with a row per node. The first `referents` nodes are the states after the visual input."""
 
     @torch.no_grad()
-    def __init__(self, decoder: Decoder, state: State, keep: Tensor | None) -> None:
+    def __init__(self, decoder: Decoder, state: State, keep: Tensor | None, sight: Tensor | None = None) -> None:
         self.decoder, self.keep = decoder, keep
+        self.sight = None if sight is None else sight.detach()
         hidden, cell = state
         self.referents, width = hidden.shape
         self.vocabulary_size = decoder.output.out_features
@@ -51,6 +52,8 @@ class Nodes:
         with torch.autocast(parents.device.type, enabled=False):
             distinct, family = parents.unique_consecutive(return_inverse=True)
             recurrent = product(product.operand(self.hidden.index_select(0, distinct)), self.hidden_weight.T)
+            if self.sight is not None:
+                recurrent += self.sight.index_select(0, self.referent[distinct])
             gates = torch.index_select(self._input_gates(tokens), 0, tokens, out=self.gates[new])
             gates += recurrent.index_select(0, family)
             admit, forget, content, emit = gates.chunk(4, dim=1)

@@ -3,6 +3,7 @@
 from refgen.rewards.base import Context, Reward, WeightedSum
 from refgen.rewards.bleu import Bleu
 from refgen.rewards.cider import Cider
+from refgen.rewards.listening import Reinforced, Understood
 from refgen.rewards.meteor import Meteor
 
-__all__ = ["Bleu", "Cider", "Context", "Meteor", "Reward", "WeightedSum"]
+__all__ = ["Bleu", "Cider", "Context", "Meteor", "Reinforced", "Reward", "Understood", "WeightedSum"]

@@ -2,15 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from refgen.errors import require
+from refgen.errors import RefgenError, require
 from refgen.metrics.meteor import MeteorProcess
 from refgen.models import Batch
+from refgen.models.scenes import Scenes
+from refgen.runs.folder import Run
 from refgen.text import Vocabulary
+
+
+def _no_scenes(run: Run | None) -> Scenes:
+    raise RefgenError("This context has no scenes, which listeners and reinforcers need. Use refgen train.")
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,8 @@ class Context:
     """`[referents, references, words]`, as in a batch."""
     meteor: MeteorProcess
     """The process that validation uses too."""
+    scenes: Callable[[Run | None], Scenes] = _no_scenes
+    """Loads every object of the training images, with the features that a run takes, or for None this one."""
 
 
 class Reward(nn.Module, ABC):

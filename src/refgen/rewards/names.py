@@ -1,4 +1,4 @@
-"""Rewards written as text: `cider`, `bleu_4`, `cider+0.5*meteor`, `cider+0.1*brevity.Brevity`."""
+"""Rewards written as text: `cider`, `bleu_4`, `cider+listener(RUN)`, `cider+0.1*brevity.Brevity`."""
 
 import re
 from typing import Any
@@ -9,20 +9,25 @@ _NAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "cider": ("Cider", {}),
     "meteor": ("Meteor", {}),
     "bleu": ("Bleu", {}),
+    "listener": ("Understood", {}),
+    "reinforcer": ("Reinforced", {}),
     **{f"bleu_{order}": ("Bleu", {"order": order}) for order in range(1, 5)},
 }
-_TERM = re.compile(r"(?:(-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\*)?([A-Za-z_][\w.]*)")
+_TERM = re.compile(r"\s*(?:(-?\s*(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)\s*\*\s*)?([A-Za-z_][\w.]*)\s*(?:\((.*)\)\s*)?")
+_PLUS = re.compile(r"\+(?![^(]*\))")  # not one inside brackets, as in listener(runs/refcoco+/listener)
 
 
 def reward_spec(text: str) -> dict[str, Any]:
     """The `class_path` and `init_args` that `text` stands for."""
     weights, terms = [], []
-    for part in text.replace(" ", "").split("+"):
+    for part in _PLUS.split(text):
         match = _TERM.fullmatch(part)
         require(match, f"The reward '{text}' cannot be read at '{part}'. Write it like cider+0.5*bleu.")
         assert match
-        weights.append(float(match[1] or 1))
+        weights.append(float((match[1] or "1").replace(" ", "")))
         terms.append(_term(match[2]))
+        if match[3] is not None:
+            terms[-1].setdefault("init_args", {})["run"] = match[3].strip()
     if weights == [1]:
         return terms[0]
     return {"class_path": "refgen.rewards.WeightedSum", "init_args": {"rewards": terms, "weights": weights}}

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from refgen.errors import RefgenError, require
 from refgen.features.cache import FeatureCache
 from refgen.files import atomic_file, check_format, digest
 from refgen.models import Speaker, SpeakerConfig
+from refgen.models.reinforcer import Reinforcer
 from refgen.runs.folder import Run
 from refgen.text import Vocabulary
 
-FORMAT = 1
-_SPEAKER = "speaker."
+FORMAT = 2
+"""1 lacks the keys of the card from `listener` on, and the speaker's settings from `visual_difference` on."""
 
 
 def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
@@ -38,13 +40,19 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Model:
-    """A speaker with what is needed to feed it and to read its output."""
+    """A speaker, perhaps with a listener and a reinforcer, and what is needed to feed it and to read its output."""
 
     speaker: Speaker
     vocabulary: Vocabulary
     backbone: str
     features: str
     """The backbone's fingerprint."""
+    speaks: bool = True
+    listens: bool = False
+    """Whether its run trained the speaker, and the listener. A part that it did not train is of no use."""
+    reinforcer: Reinforcer | None = None
+    teachers: tuple[str, ...] = ()
+    """The `marks` of other runs whose listener or reinforcer has shaped these weights."""
 
     @classmethod
     def open(cls, run: Run) -> "Model":
@@ -55,12 +63,22 @@ class Model:
         )
         content = load_checkpoint(run.best)
         card = content["refgen"]
-        vocabulary = Vocabulary(card["words"])
+        vocabulary, config = Vocabulary(card["words"]), SpeakerConfig(**card["speaker"])
         with torch.device("meta"):  # no initial weights, so the random state is left alone
-            speaker = Speaker(SpeakerConfig(**card["speaker"]), len(vocabulary), card["widths"])
-        weights = {key.removeprefix(_SPEAKER): value for key, value in content["state_dict"].items()}
-        speaker.load_state_dict(weights, assign=True)
-        return cls(speaker.eval(), vocabulary, card["backbone"], card["features"])
+            speaker = Speaker(config, len(vocabulary), card["widths"], card.get("listener", False))
+            reinforcer = Reinforcer(config, len(vocabulary), card["widths"]) if card.get("reinforcer") else None
+        roles = card.get("speaks", True), card.get("listens", False)
+        teachers = tuple(card.get("teachers", ()))
+        model = cls(speaker, vocabulary, card["backbone"], card["features"], *roles, reinforcer, teachers)
+        model._networks().eval().load_state_dict(content["state_dict"], assign=True)
+        return model
+
+    def _networks(self) -> nn.Module:
+        return nn.ModuleDict({"speaker": self.speaker, **({"reinforcer": self.reinforcer} if self.reinforcer else {})})
+
+    def marks(self, run: Run) -> tuple[str, str]:
+        """What to know this model by later: its run's id survives more training, and its weights a rerun."""
+        return run.record()["id"], self.fingerprint
 
     @property
     def fingerprint(self) -> str:
@@ -78,10 +96,15 @@ class Model:
             "widths": self.speaker.widths,
             "backbone": self.backbone,
             "features": self.features,
+            "listener": self.speaker.listener is not None,
+            "reinforcer": self.reinforcer is not None,
+            "speaks": self.speaks,
+            "listens": self.listens,
+            "teachers": list(self.teachers),
         }
 
     def save(self, path: Path, **progress: float | None) -> None:
-        weights = {key: value.cpu() for key, value in self.speaker.state_dict(prefix=_SPEAKER).items()}
+        weights = {key: value.cpu() for key, value in self._networks().state_dict().items()}
         save_checkpoint(path, {"refgen": self.card(), "state_dict": weights, **progress})
 
     def require_features(self, cache: FeatureCache, run: Run) -> None:
@@ -91,3 +114,6 @@ class Model:
             f"{run.path} was trained on {self.backbone} features, and {cache.path} holds features of {other}. "
             "Use the backbone that it was trained on.",
         )
+
+    def require_listener(self, run: Run) -> None:
+        require(self.listens, f"{run.path} trained no listener. Name a run of the listener or the slr recipe.")

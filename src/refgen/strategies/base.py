@@ -9,6 +9,7 @@ from torch import Tensor
 
 from refgen.decoding import Greedy
 from refgen.models import Batch, Speaker
+from refgen.models.reinforcer import Reinforcer
 from refgen.rewards import Context
 from refgen.strategies.optimizer import OptimizerConfig
 
@@ -19,15 +20,20 @@ class Strategy(LightningModule, ABC):
     speaker: Speaker
     needs_seed_model = False
     """Whether it is meant to start from a trained model."""
+    speaks, listens = True, False
+    """Whether it trains the speaker, and the listener."""
+    reinforcer: Reinforcer | None
 
     def __init__(self) -> None:
         super().__init__()
+        self.reinforcer = None
         self.logging_step = False
         """True during a step whose values will be logged. Compute costly diagnostics only then."""
         self._tracked: dict[str, tuple[Tensor, int]] = {}
 
     def bind(self, speaker: Speaker, context: Context, optimizer: OptimizerConfig | None = None) -> None:
         self.speaker, self._optimizer = speaker, optimizer or OptimizerConfig()
+        speaker.train_only(self.speaks, self.listens)
         self.prepare(context)
 
     def prepare(self, context: Context) -> None:
@@ -61,8 +67,9 @@ class Strategy(LightningModule, ABC):
         # Lightning refuses to clip its gradients.
         precision, clipped = self.trainer.precision, self.trainer.gradient_clip_val
         fused = precision == "32-true" or (precision == "bf16-mixed" and not clipped)
-        optimizer = self._optimizer.adam(self.parameters(), fused)
-        return {"optimizer": optimizer, "lr_scheduler": self._optimizer.schedule(optimizer)}
+        optimizer = self._optimizer.adam(self.parameters(), fused, self.speaker.projection.parameters())
+        schedule = {"scheduler": self._optimizer.schedule(optimizer), "interval": self._optimizer.interval}
+        return {"optimizer": optimizer, "lr_scheduler": schedule}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.logging_step:

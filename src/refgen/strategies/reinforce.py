@@ -8,12 +8,11 @@ from torch import Tensor
 from refgen.errors import require
 from refgen.losses import policy_gradient
 from refgen.models import Batch, Unrolling
-from refgen.models.tokens import present, with_end
+from refgen.models.tokens import mean_length, present, with_end
 from refgen.rewards import Context
 from refgen.rewards.shaping import shaped_returns
 from refgen.strategies.baselines import Baseline, NoBaseline, SampleBaseline
 from refgen.strategies.sequence import SequenceStrategy
-from refgen.text import PAD
 
 
 class Reinforce(SequenceStrategy):
@@ -40,8 +39,7 @@ class Reinforce(SequenceStrategy):
 
     def prepare(self, context: Context) -> None:
         super().prepare(context)
-        targets = with_end(context.references, self.speaker.config.max_length)
-        self.reference_length = float((targets != PAD).sum() / present(targets).sum())
+        self.reference_length = mean_length(with_end(context.references, self.speaker.config.max_length))
 
     def propose(self, unrolling: Unrolling, batch: Batch) -> Tensor:
         return self.search(unrolling, self.samples)

@@ -10,6 +10,7 @@ from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins import TorchCheckpointIO
 
 from refgen.errors import require
+from refgen.metrics.scores import Scores
 from refgen.runs.checkpoint import Model, load_checkpoint, save_checkpoint
 from refgen.runs.folder import Run
 
@@ -30,7 +31,8 @@ class Checkpoints(Checkpoint):
     def __init__(self, run: Run, model: Model, patience: int | None) -> None:
         self._run, self._model, self._patience = run, model, patience
         best, last = (load_checkpoint(path) if path.exists() else {} for path in (run.best, run.last))
-        self.best_cider: float = best.get("cider", -math.inf)
+        self._key, self.label = ("cider", "CIDEr") if model.speaks else ("listener_accuracy", "listener accuracy")
+        self.best_score: float = best.get(self._key, -math.inf)
         self.best_epoch: float = best.get("epoch", math.inf)
         self.resumed_epochs: int = last.get("epoch", -1) + 1
         self.resumed_step: int | None = last.get("global_step")
@@ -41,11 +43,12 @@ class Checkpoints(Checkpoint):
             "Restore the file, or use a new --out. The run can still be evaluated.",
         )
 
-    def on_cider(self, trainer: Trainer, cider: float, epochs: float) -> None:
-        self._validated_epoch = epochs
-        if trainer.global_step > 0 and cider > self.best_cider:  # at step 0 it is the seed model's
-            self._model.save(self._run.best, cider=cider, epoch=epochs, global_step=trainer.global_step)
-            self.best_cider, self.best_epoch = cider, epochs
+    def on_scores(self, trainer: Trainer, scores: Scores, epochs: float) -> None:
+        self._validated_epoch, score = epochs, scores[self._key]
+        assert score is not None
+        if trainer.global_step > 0 and score > self.best_score:  # at step 0 it is the seed model's
+            self._model.save(self._run.best, **{self._key: score}, epoch=epochs, global_step=trainer.global_step)
+            self.best_score, self.best_epoch = score, epochs
 
     @property
     def _out_of_patience(self) -> bool:
@@ -72,5 +75,7 @@ class Checkpoints(Checkpoint):
         if trainer.fit_loop.epoch_loop.batch_progress.current.completed >= trainer.num_training_batches:
             trainer.save_checkpoint(self._run.last, weights_only=False)
         if self._out_of_patience:
-            log.info("Stopping: no better validation CIDEr in %s epochs (validation.patience).", self._patience)
+            log.info(
+                "Stopping: no better validation %s in %s epochs (validation.patience).", self.label, self._patience
+            )
             trainer.should_stop = True

@@ -1,7 +1,7 @@
 """Cached features and references, as Lightning wants them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,10 @@ from refgen.features.cache import FeatureCache
 from refgen.metrics.meteor import MeteorProcess
 from refgen.models import Batch
 from refgen.models.batch import SplitTensors
+from refgen.models.scenes import Scenes
 from refgen.rewards import Context
+from refgen.runs.features import cache_for
+from refgen.runs.folder import Run
 from refgen.text import Vocabulary
 from refgen.training.settings import DataConfig
 
@@ -43,7 +46,7 @@ class _Loader:
 class ReferentData(LightningDataModule):
     """The train and val splits. The vocabulary comes from the training split alone."""
 
-    def __init__(self, config: DataConfig, max_length: int, seed: int) -> None:
+    def __init__(self, config: DataConfig, max_length: int, seed: int, neighbour_blocks: Collection[str] = ()) -> None:
         super().__init__()
         self.config, self._seed = config, seed
         require(
@@ -63,7 +66,7 @@ class ReferentData(LightningDataModule):
             f"{config.path} has one validation referent, and CIDEr needs two or more. Move some to val.",
         )
         self.train, self.val = (
-            SplitTensors.load(self.dataset, split, self.cache, self.vocabulary, max_length)
+            SplitTensors.load(self.dataset, split, self.cache, self.vocabulary, max_length, neighbour_blocks)
             for split in ("train", "val")
         )
 
@@ -75,7 +78,10 @@ class ReferentData(LightningDataModule):
         }
 
     def context(self, meteor: MeteorProcess) -> Context:
-        return Context(self.vocabulary, self.train.lexicon, self.train.references, meteor)
+        return Context(self.vocabulary, self.train.lexicon, self.train.references, meteor, self._training_scenes)
+
+    def _training_scenes(self, run: Run | None) -> Scenes:
+        return Scenes.load(self.dataset, self.train.referents, cache_for(run, self.dataset) if run else self.cache)
 
     def training_batches(self) -> Iterator[Batch]:
         """The training split once, in order."""

@@ -10,6 +10,7 @@ import yaml
 
 from refgen.errors import RefgenError, require
 from refgen.models import SpeakerConfig
+from refgen.models.config import TIED_TO_WEIGHTS
 from refgen.runs.folder import FORMAT, Run
 from refgen.strategies import Strategy
 from refgen.strategies.optimizer import OptimizerConfig
@@ -19,7 +20,7 @@ from refgen.training.settings import DataConfig, ValidationConfig, WandbConfig
 
 _INHERITED = {
     "data": ("path", "backbone", "min_count"),
-    "speaker": ("embedding_size", "hidden_size", "max_length", "feature_scale", "location_scale"),
+    "speaker": TIED_TO_WEIGHTS,
 }
 _TRAINER_FREE = (
     *("max_epochs", "min_epochs", "max_steps", "min_steps", "max_time"),

@@ -27,21 +27,27 @@ from refgen.training.validation import ValidationScores
 log = logging.getLogger(__name__)
 
 # Lightning's advice about things that refgen does on purpose.
-_IGNORED_ADVICE = (".*smaller than the logging interval", ".*LeafSpec", ".*There is a wandb run already in progress")
+_IGNORED_ADVICE = (
+    ".*in eval mode at the start",
+    ".*smaller than the logging interval",
+    ".*LeafSpec",
+    ".*There is a wandb run already in progress",
+)
 
 
 def train(experiment: Experiment, scorer: Scorer) -> Run:
     """Train or resume. Nothing is written until every check has passed."""
     run, strategy = experiment.run, experiment.strategy
     options = trainer_options(experiment.trainer)
-    data = ReferentData(experiment.data, experiment.speaker.max_length, experiment.seed)
+    data = ReferentData(
+        experiment.data, experiment.speaker.max_length, experiment.seed, experiment.speaker.neighbour_blocks
+    )
     check_batch_counts(options, data)
     seed_model = open_seed_model(experiment)
     fingerprints = fingerprints_of(experiment, data, seed_model)
     require_usable(experiment, fingerprints)
     torch.manual_seed(experiment.seed)
-    model = initial_model(experiment, data, seed_model)
-    strategy.bind(model.speaker, data.context(scorer.meteor), experiment.optimizer)
+    model = initial_model(experiment, data, seed_model, data.context(scorer.meteor))
 
     with locked(run.path), warnings.catch_warnings(), ExitStack() as cleanup:
         require_usable(experiment, fingerprints)  # another process may have begun a run here meanwhile
@@ -54,11 +60,11 @@ def train(experiment: Experiment, scorer: Scorer) -> Run:
             return run
 
         health = Health(strategy, epochs)
-        validation = ValidationScores(experiment.validation, data, scorer, health, checkpoints.on_cider)
+        validation = ValidationScores(experiment.validation, data, model, scorer, health, checkpoints.on_scores)
         trainer = build_trainer(options, run, [EpochSeeds(experiment.seed), health, validation, checkpoints])
         device, metrics = trainer.strategy.root_device, MetricsFile(run, step)
         record_start(experiment, fingerprints, device=device.type, precision=trainer.precision)
-        if experiment.validation.meteor:
+        if experiment.validation.meteor and model.speaks:
             scorer.start()
         trainer.loggers = [metrics]
         cleanup.callback(metrics.save)
@@ -79,7 +85,12 @@ def train(experiment: Experiment, scorer: Scorer) -> Run:
         if validation.last_step != trainer.global_step:  # it stopped between validations
             with _signals_reported(trainer):
                 trainer.validate(strategy, datamodule=data, verbose=False)
-        log.info("Best validation CIDEr: %.3f, at epoch %g.", checkpoints.best_cider, round(checkpoints.best_epoch, 2))
+        log.info(
+            "Best validation %s: %.3f, at epoch %g.",
+            checkpoints.label,
+            checkpoints.best_score,
+            round(checkpoints.best_epoch, 2),
+        )
     return run
 
 

@@ -1,11 +1,13 @@
 """The weights that a run starts from."""
 
 import logging
-from dataclasses import replace
 
 from refgen.errors import require
 from refgen.models import Speaker
-from refgen.runs.checkpoint import Model
+from refgen.models.config import TIED_TO_WEIGHTS
+from refgen.rewards import Context
+from refgen.rewards.listening import Borrowed
+from refgen.runs.checkpoint import Model, load_checkpoint
 from refgen.runs.folder import Run
 from refgen.training.datamodule import ReferentData
 from refgen.training.experiment import Experiment
@@ -30,22 +32,45 @@ def open_seed_model(experiment: Experiment) -> Model | None:
     return Model.open(Run.open(seed_run.path))
 
 
-def initial_model(experiment: Experiment, data: ReferentData, seed_model: Model | None) -> Model:
-    speaker = Speaker(experiment.speaker, len(data.vocabulary), data.train.widths)
+def initial_model(experiment: Experiment, data: ReferentData, seed_model: Model | None, context: Context) -> Model:
+    """The model to train, with the experiment's strategy bound to it."""
+    strategy, listener, teachers = experiment.strategy, False, []
     if seed_model and (seed_run := experiment.seed_run):
-        seed_model.require_features(data.cache, seed_run)
-        require(
-            seed_model.vocabulary.words == data.vocabulary.words,
-            f"The seed model {seed_run.path} has another vocabulary ({len(seed_model.vocabulary.words):,} words) "
-            f"than {data.dataset.path} gives ({len(data.vocabulary.words):,}). "
-            "Use the data and data.min_count that it was trained with.",
-        )
-        theirs = replace(seed_model.speaker.config, dropout=speaker.config.dropout, engine=speaker.config.engine)
-        for name, value in vars(theirs).items():
-            require(
-                value == getattr(speaker.config, name),
-                f"speaker.{name} is {getattr(speaker.config, name)}, and the seed model {seed_run.path} has "
-                f"{value}. Leave it unset to take the seed model's.",
-            )
+        _require_fit(experiment, data, seed_model, seed_run)
+        listener = seed_model.speaker.listener is not None
+        teachers = [*seed_model.teachers, *(seed_model.marks(seed_run) if seed_model.listens else ())]
+    elif experiment.run.last.exists() and experiment.run.config().get("init_from"):  # resuming without it
+        card = load_checkpoint(experiment.run.last)["refgen"]
+        listener, teachers = card.get("listener", False), card.get("teachers", [])
+    speaker = Speaker(experiment.speaker, len(data.vocabulary), data.train.widths, listener or strategy.listens)
+    if seed_model:
         speaker.load_state_dict(seed_model.speaker.state_dict())
-    return Model(speaker, data.vocabulary, data.cache.backbone, data.cache.fingerprint)
+    strategy.bind(speaker, context, experiment.optimizer)
+    teachers += [mark for part in strategy.modules() if isinstance(part, Borrowed) for mark in part.marks]
+    parts = strategy.speaks, strategy.listens, strategy.reinforcer, tuple(dict.fromkeys(teachers))
+    return Model(speaker, data.vocabulary, data.cache.backbone, data.cache.fingerprint, *parts)
+
+
+def _require_fit(experiment: Experiment, data: ReferentData, seed_model: Model, seed_run: Run) -> None:
+    seed_model.require_features(data.cache, seed_run)
+    require(
+        seed_model.vocabulary.words == data.vocabulary.words,
+        f"The seed model {seed_run.path} has another vocabulary ({len(seed_model.vocabulary.words):,} words) "
+        f"than {data.dataset.path} gives ({len(data.vocabulary.words):,}). "
+        "Use the data and data.min_count that it was trained with.",
+    )
+    require(
+        seed_model.speaks or not experiment.strategy.needs_seed_model,
+        f"The seed model {seed_run.path} is a listener, and cannot speak. Give --init_from a run of mle or slr.",
+    )
+    require(
+        seed_model.speaker.listener is not None or not experiment.strategy.listens,
+        f"The seed model {seed_run.path} has no listener to go on training. Leave out --init_from.",
+    )
+    for name in TIED_TO_WEIGHTS:
+        ours, theirs = getattr(experiment.speaker, name), getattr(seed_model.speaker.config, name)
+        require(
+            ours == theirs,
+            f"speaker.{name} is {ours}, and the seed model {seed_run.path} has {theirs}. "
+            "Leave it unset to take the seed model's.",
+        )

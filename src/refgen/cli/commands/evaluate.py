@@ -6,12 +6,20 @@ from pathlib import Path
 from refgen.cli import options
 
 SUMMARY = "decode and score a split with a run's best model"
+_RERANKED_BEAM = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN")
     parser.add_argument("--split", default="val", help="val (default), testA, testB, ...")
     parser.add_argument("--beam", type=int, metavar="WIDTH", help="beam search, in place of greedy decoding")
+    parser.add_argument(
+        "--rerank",
+        nargs="?",
+        const="",
+        metavar="RUN",
+        help=f"choose among the beams (default width: {_RERANKED_BEAM}) with the run's own listener, or RUN's",
+    )
     parser.add_argument("--sample", action="store_true", help="one random draw")
     parser.add_argument("--mbr", type=int, metavar="N", help="minimum Bayes risk over N random draws")
     parser.add_argument("--reward", help="what --mbr agrees on, such as cider (default) or cider+0.5*bleu")
@@ -20,6 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--top-p", type=float, default=1.0, metavar="P", help="draw from the likeliest share P")
     parser.add_argument("--seed", type=int, help="of random draws (default: 0)")
     parser.add_argument("--data", type=Path, metavar="DATA", help="the run's data set, if it has moved")
+    options.add_listener(parser)
     options.add_device(parser)
     options.add_output(parser)
 
@@ -32,7 +41,10 @@ def run(arguments: Namespace) -> None:
     from refgen.runs.folder import Run
 
     policy = Policy(arguments.temperature, arguments.top_k, arguments.top_p)
-    decoding = Decoding(arguments.beam, arguments.sample, arguments.mbr, arguments.reward, policy, arguments.seed)
+    beam, rerank = arguments.beam, None if arguments.rerank is None else Path(arguments.rerank or arguments.run)
+    if rerank and beam is None and not arguments.sample and arguments.mbr is None:
+        beam = _RERANKED_BEAM
+    decoding = Decoding(beam, arguments.sample, arguments.mbr, arguments.reward, policy, arguments.seed, rerank)
     with Scorer() as scorer:
         evaluation = evaluate(
             Run.open(arguments.run),
@@ -42,5 +54,6 @@ def run(arguments: Namespace) -> None:
             data=arguments.data,
             device=arguments.device,
             meteor=arguments.meteor,
+            listener=arguments.listener,
         )
     options.print_scores(evaluation.signed, arguments.json)

@@ -14,6 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_images(parser, skip=False)
     options.add_weights(parser)
     parser.add_argument("--name", help="what to call these features (default: the backbone's name)")
+    parser.add_argument(
+        "--all-objects", action="store_true", help="the unreferred objects too, and not only once a run needs them"
+    )
     options.add_device(parser)
 
 
@@ -29,6 +32,7 @@ def run(arguments: Namespace) -> None:
         weights=arguments.weights,
         name=arguments.name,
         device=arguments.device,
+        all_objects=arguments.all_objects,
     )
     (regions, width), images = cache.block("regions").values.shape, len(cache.block("images").values)
     print(f"{cache.path} holds {regions:,} regions and {images:,} images, each {width:,} wide.")

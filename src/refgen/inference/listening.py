@@ -1,0 +1,124 @@
+"""Whether a listener finds the object that an expression was meant for."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from refgen.data.dataset import Dataset
+from refgen.data.predictions import Predictions
+from refgen.data.records import Referent
+from refgen.features.hardware import choose_device
+from refgen.metrics.scores import Scores
+from refgen.metrics.signed import SignedScores
+from refgen.models.listener import cosines
+from refgen.models.scenes import Scenes
+from refgen.models.tokens import encode_groups
+from refgen.runs.checkpoint import Model
+from refgen.runs.features import cache_for
+from refgen.runs.folder import Run
+from refgen.text import normalise
+
+log = logging.getLogger(__name__)
+
+_OBJECTS_AT_ONCE = 2048
+_REFERENTS_AT_ONCE = 256
+_MANY_DISTRACTORS = 3
+
+
+class Ear:
+    """A model's listener, in evaluation mode, set to some scenes."""
+
+    def __init__(self, model: Model, scenes: Scenes) -> None:
+        self._model, self._device = model, model.speaker.projection.weight.device
+        self.scenes = scenes
+        seen = []
+        with torch.no_grad():
+            for objects in torch.arange(len(scenes.regions)).split(_OBJECTS_AT_ONCE):
+                features = scenes.features(objects, model.speaker.widths)
+                seen.append(model.speaker.embed_objects({key: part.to(self._device) for key, part in features.items()}))
+        self._seen = torch.cat(seen)
+
+    def scores(self, groups: Sequence[Sequence[str]]) -> Iterator[tuple[Tensor, Tensor]]:
+        """For a few referents at a time, the cosines of their expressions with their `Scenes.rivals`, and those.
+
+        The first is `[referents, expressions, objects]`, with −∞ for padding of the objects.
+        """
+        speaker = self._model.speaker
+        sequences = encode_groups(groups, self._model.vocabulary)[..., : speaker.config.max_length].long()
+        for rows in torch.arange(len(groups)).split(_REFERENTS_AT_ONCE):
+            rivals, there = self.scenes.rivals(rows)
+            with torch.no_grad():
+                heard = speaker.embed_expressions(sequences[rows].to(self._device))
+                found = cosines(heard, self._seen[rivals.to(self._device)]).cpu()
+            yield found.masked_fill(~there[:, None], -math.inf), rivals
+
+    def finds(self, groups: Sequence[Sequence[str]]) -> Tensor:
+        """`[referents, expressions]`: 1 where the referent wins, 1/k where it ties with k − 1, and NaN for padding.
+
+        An empty expression finds nothing.
+        """
+        winners = (scores == scores.amax(-1, keepdim=True) for scores, _ in self.scores(groups))
+        found = torch.cat([best[..., 0] / best.sum(-1).clamp(min=1) for best in winners]).double()
+        width = found.shape[1]
+        said = [[*map(bool, group), *[math.nan] * (width - len(group))] for group in groups]
+        return found * torch.tensor(said)
+
+
+@dataclass(frozen=True)
+class TrainedListener:
+    run: Run
+    model: Model
+
+    @classmethod
+    def open(cls, path: str | Path, device: str = "auto") -> "TrainedListener":
+        run = Run.open(path)
+        model = Model.open(run)
+        model.require_listener(run)
+        model.speaker.to(choose_device(device))
+        return cls(run, model)
+
+    def ear(self, dataset: Dataset, referents: Sequence[Referent]) -> Ear:
+        if dataset.fingerprint != self.run.record()["fingerprints"]["dataset"]:
+            log.warning(
+                "The listener %s was trained on other annotations than %s, and perhaps on these very images.",
+                *(self.run.path, dataset.path),
+            )
+        return Ear(self.model, Scenes.load(dataset, referents, cache_for(self.run, dataset)))
+
+    def judge(self, signed: SignedScores, predictions: Predictions, dataset: Dataset) -> SignedScores:
+        """`signed` with this listener's accuracy on the predictions."""
+        if set(self.model.marks(self.run)) & set(predictions.origin.get("listeners", "").split()):
+            log.warning(
+                "The listener %s also trained or reranked this speaker, so its accuracy flatters it. "
+                "Judge with a separate run of the listener recipe.",
+                self.run.path,
+            )
+        said = predictions.expressions
+        referents = [referent for referent in dataset.annotations.referents if referent.ref_id in said]
+        scores = self.accuracies(dataset, referents, [normalise(said[referent.ref_id]) for referent in referents])
+        return SignedScores(signed.scores | scores, f"{signed.signature}|listener:{self.model.fingerprint}")
+
+    def hits(self, dataset: Dataset, referents: Sequence[Referent], expressions: Sequence[str]) -> list[float]:
+        """For each referent, whether its expression finds it."""
+        return self.ear(dataset, referents).finds([[normalise(text)] for text in expressions])[:, 0].tolist()
+
+    def accuracies(self, dataset: Dataset, referents: Sequence[Referent], expressions: Sequence[str] = ()) -> Scores:
+        """On `expressions` if there are any, on the references, and by chance: in all, then by distractors."""
+        ear = self.ear(dataset, referents)
+        scenes = ear.scenes
+        found = {"listener_accuracy": ear.finds([[text] for text in expressions])} if expressions else {}
+        found["human_accuracy"] = ear.finds([referent.references for referent in referents])
+        found["chance_accuracy"] = 1 / scenes.image_runs[scenes.referred, 1].double()
+        scores: Scores = {key: float(values.nanmean()) for key, values in found.items()}
+        distractors = scenes.distractors[scenes.referred].clamp(max=_MANY_DISTRACTORS)
+        for count in range(_MANY_DISTRACTORS + 1):
+            group, chosen = f"distractors_{count}{'+' * (count == _MANY_DISTRACTORS)}", distractors == count
+            scores[f"{group}/referents"] = int(chosen.sum())
+            for key, values in found.items():
+                scores[f"{group}/{key}"] = float(values[chosen].nanmean()) if chosen.any() else None
+        return scores

@@ -1,0 +1,45 @@
+"""`evaluate --rerank`: a listener chooses among the beam's expressions, for all objects of an image at once."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from refgen.data.records import Referent
+from refgen.decoding import Beam
+from refgen.decoding.rerank import candidate_score, choose_jointly
+from refgen.inference.listening import Ear
+from refgen.models import Batch
+from refgen.runs.checkpoint import Model
+
+
+def beam_perplexities(model: Model, batch: Batch, width: int) -> list[dict[str, float]]:
+    """Each referent's beam, with the perplexity per token of each expression."""
+    beam, unrolling = Beam(width), model.speaker.unroll(batch.features)
+    (scored,) = unrolling.score(beam(unrolling, width))
+    perplexities = (-beam.policy.log_probs(scored).sum(-1) / scored.mask.sum(-1)).double().exp()
+    return [
+        {
+            text: value
+            for tokens, value in zip(sequences, values, strict=True)
+            if (text := model.vocabulary.decode(tokens))
+        }
+        for sequences, values in zip(scored.tokens.tolist(), perplexities.tolist(), strict=True)
+    ]
+
+
+def rerank(referents: Sequence[Referent], perplexities: Sequence[Mapping[str, float]], ear: Ear) -> list[str]:
+    """One expression for each referent, given the perplexity of each of its candidates."""
+    referred, best = ear.scenes.referred, []
+    for scores, rivals in ear.scores([list(own) for own in perplexities]):
+        others = torch.isin(rivals, referred) & (rivals != rivals[:, :1])
+        best_other = scores.masked_fill(~others[:, None], -math.inf).amax(-1).nan_to_num(neginf=0)
+        best += torch.stack([scores[..., 0], best_other], dim=-1).tolist()
+    images: dict[int, dict[int, dict[str, float]]] = {}
+    for referent, own, pairs in zip(referents, perplexities, best, strict=True):
+        scored = {text: candidate_score(own[text], *pair) for text, pair in zip(own, pairs, strict=False)}
+        images.setdefault(referent.image_id, {})[referent.object_id] = scored  # two referents may share an object
+    chosen: dict[int, str] = {}
+    for objects in images.values():
+        chosen.update(zip(objects, choose_jointly(list(objects.values())), strict=True))
+    return [chosen[referent.object_id] for referent in referents]

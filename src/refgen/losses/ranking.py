@@ -1,0 +1,15 @@
+"""Losses that put a right pair of object and expression above a wrong one (Yu et al. 2017)."""
+
+import torch
+from torch import Tensor
+
+
+def ranking_hinge(right: Tensor, wrong: Tensor, mask: Tensor, margin: float) -> Tensor:
+    """max(0, margin + wrong − right), as a mean over the pairs in `mask`: a term of the MMI or the listener's loss."""
+    return (margin + wrong - right).relu().where(mask, 0).sum() / mask.sum()
+
+
+def match_loss(right: Tensor, wrong_object: Tensor, wrong_expression: Tensor, mask: Tensor) -> Tensor:
+    """The reinforcer's: binary cross entropy of logits, with two negatives for each positive in `mask`."""
+    losses = torch.nn.functional.softplus(torch.stack([-right, wrong_object, wrong_expression])).mean(0)
+    return losses.where(mask, 0).sum() / mask.sum()

@@ -1,0 +1,67 @@
+"""The speaker's settings. The listener and the reinforcer take their sizes from them too."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from refgen.errors import require
+
+_FREE = ("dropout", "visual_dropout", "engine")
+
+
+@dataclass
+class SpeakerConfig:
+    """The speaker.
+
+    Args:
+        embedding_size: Width of the word embeddings and of the projected visual input.
+        hidden_size: Width of the LSTM.
+        max_length: Most words in an expression. Longer references are cut for MLE, and for nothing else.
+        dropout: Rate on the projected visual input and on the LSTM's output.
+        feature_scale: Length to which the region and image blocks are each normalised.
+        location_scale: The location's numbers are mapped from 0..1 to plus or minus this.
+        engine: How to run: tree (shared prefixes), fixed (fixed shapes), or auto (tree on a CPU, else fixed).
+        visual_difference: Add the mean difference from the features of the five nearest objects of the category.
+        location_difference: Add where those five stand, and their sizes, relative to the object.
+        every_step: Show the visual input beside every word, not once at t = 0.
+        learned_scale: Normalise every block to a learned length that starts here, in place of the two fixed scales.
+        visual_dropout: Rate on the projected visual input and in the listener, if it differs from dropout.
+    """
+
+    embedding_size: int = 512
+    hidden_size: int = 512
+    max_length: int = 10
+    dropout: float = 0.0
+    feature_scale: float = 5.0
+    location_scale: float = 10.0
+    engine: Literal["auto", "tree", "fixed"] = "auto"
+    visual_difference: bool = False
+    location_difference: bool = False
+    every_step: bool = False
+    learned_scale: float | None = None
+    visual_dropout: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("embedding_size", "hidden_size", "max_length", "feature_scale", "location_scale"):
+            require(getattr(self, name) > 0, f"speaker.{name} is {getattr(self, name)}. It must be above 0.")
+        require(0 <= self.dropout < 1, f"speaker.dropout is {self.dropout}. It must be at least 0 and below 1.")
+        require(
+            0 <= (self.visual_dropout or 0) < 1,
+            f"speaker.visual_dropout is {self.visual_dropout}. It must be at least 0 and below 1, or null.",
+        )
+        require(
+            self.learned_scale is None or 0 < self.learned_scale < math.inf,
+            f"speaker.learned_scale is {self.learned_scale}. It must be above 0, or null.",
+        )
+
+    @property
+    def visual_rate(self) -> float:
+        return self.dropout if self.visual_dropout is None else self.visual_dropout
+
+    @property
+    def neighbour_blocks(self) -> tuple[str, ...]:
+        return tuple(name for name in ("visual_difference", "location_difference") if getattr(self, name))
+
+
+TIED_TO_WEIGHTS = tuple(field.name for field in fields(SpeakerConfig) if field.name not in _FREE)
+"""The settings that trained weights fix, and that a run therefore takes from its seed model."""

@@ -1,0 +1,120 @@
+"""Every annotated object on some images, referred to or not, with the features that it would have as a referent."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Photo, Referent, Region
+from refgen.features.cache import INDEX, Block, FeatureCache
+from refgen.features.extract import object_blocks
+from refgen.features.location import location_features
+from refgen.features.neighbours import NONE, in_order, kind, location_differences, nearest_neighbours, objects_around
+
+BLOCKS = ("region", "image", "location", "visual_difference", "location_difference")
+
+
+def runs_of(keys: Sequence[object]) -> Tensor:
+    """`[keys, 2]`: where the run of equal keys around each one starts, and its length."""
+    changes = torch.tensor([position == 0 or key != keys[position - 1] for position, key in enumerate(keys)])
+    starts, run = changes.nonzero()[:, 0], changes.cumsum(0) - 1
+    return torch.stack([starts[run], run.bincount()[run]], dim=1)
+
+
+class Scenes(nn.Module):
+    """An object is named by its position in `regions`. The tables are buffers, so they follow a module's device."""
+
+    referred: Tensor
+    """`[referents]`: each referent's object."""
+    image_runs: Tensor
+    """`[objects, 2]`: the first object of the same image, and how many that has."""
+    distractors: Tensor
+    """`[objects]`: how many others of the image have the same category."""
+    neighbours: Tensor
+    locations: Tensor
+    location_differences: Tensor
+    images: Tensor
+    image_rows: Tensor
+    region_rows: Tensor
+
+    def __init__(
+        self,
+        regions: Sequence[Region],
+        photos: Mapping[int, Photo],
+        referred: Sequence[int],
+        images: Block,
+        blocks: Sequence[Block],
+        held_out: Collection[int] = (),
+    ) -> None:
+        """`referred` and `held_out` hold object ids. Between them, `blocks` have a row for each of `regions`."""
+        super().__init__()
+        self.regions, self.held_out = in_order(regions), frozenset(held_out)
+        position = {region.id: index for index, region in enumerate(self.regions)}
+        own_photos = [photos[region.image_id] for region in self.regions]
+        sizes = [(photo.width, photo.height) for photo in own_photos]
+        neighbours = nearest_neighbours(self.regions)
+        joined = Block(np.concatenate([block.index for block in blocks]), np.empty(0))
+        tables = {
+            "referred": torch.tensor([position[key] for key in referred]),
+            "image_runs": runs_of([region.image_id for region in self.regions]),
+            "distractors": runs_of([kind(region) for region in self.regions])[:, 1] - 1,
+            "neighbours": neighbours,
+            "locations": location_features([region.box for region in self.regions], sizes),
+            "location_differences": location_differences(self.regions, neighbours),
+            "images": images.values,
+            "image_rows": images.rows_of([photo.id for photo in own_photos]),
+            "region_rows": joined.rows_of(list(position)),
+            **{f"block_{number}": block.values for number, block in enumerate(blocks)},
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, torch.as_tensor(table), persistent=False)
+        self._blocks, self._most = len(blocks), int(self.image_runs[:, 1].max())
+
+    @classmethod
+    def load(cls, dataset: Dataset, referents: Sequence[Referent], cache: FeatureCache) -> "Scenes":
+        """The referents' images. Objects that only other referents refer to are `held_out`."""
+        annotations, referred = dataset.annotations, [referent.object_id for referent in referents]
+        held_out = {referent.object_id for referent in annotations.referents}.difference(referred)
+        regions, blocks = objects_around(annotations, referents), object_blocks(dataset, cache)
+        return cls(regions, annotations.photos, referred, cache.block("images"), blocks, held_out)
+
+    @classmethod
+    def of_photo(cls, photo: Photo, regions: Sequence[Region], values: np.ndarray) -> "Scenes":
+        """One photo whose regions are all referents. `values` has the whole image's features, then theirs."""
+        ids = [region.id for region in regions]
+        index, values = np.array([(key, b"") for key in (photo.id, *ids)], INDEX), values.astype(np.float16)
+        return cls(regions, {photo.id: photo}, ids, Block(index[:1], values[:1]), [Block(index[1:], values[1:])])
+
+    def features(self, objects: Tensor, blocks: Collection[str] = BLOCKS) -> dict[str, Tensor]:
+        """`[objects, width]` for each block, as in a batch."""
+        features = {
+            "region": self._region(objects),
+            "image": self.images[self.image_rows[objects]],
+            "location": self.locations[objects],
+            "location_difference": self.location_differences[objects],
+        }
+        if "visual_difference" in blocks:
+            neighbours = self.neighbours[objects]
+            there = (neighbours != NONE)[..., None]
+            differences = (self._region(neighbours).float() - features["region"][:, None]).where(there, 0)
+            features["visual_difference"] = (differences.sum(1) / there.sum(1).clamp(min=1)).half()
+        return {name: features[name] for name in blocks}
+
+    def rivals(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """For these referents, `[referents, most]` objects of the same image, their own first, and a mask."""
+        own = self.referred[rows, None]
+        start, count = self.image_runs[own].unbind(-1)
+        steps = torch.arange(self._most, device=own.device)
+        return start + (own - start + steps) % count, steps < count
+
+    def _region(self, objects: Tensor) -> Tensor:
+        rows, found = self.region_rows[objects], None
+        for number in range(self._blocks):
+            table = self.get_buffer(f"block_{number}")
+            values = table[rows.clamp(0, len(table) - 1)]
+            found = values if found is None else values.where(rows[..., None] >= 0, found)
+            rows = rows - len(table)
+        assert found is not None
+        return found

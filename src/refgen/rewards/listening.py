@@ -1,0 +1,121 @@
+"""Rewards for being understood, by the frozen listener or reinforcer of another run."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from refgen.errors import require
+from refgen.models import Batch
+from refgen.models.listener import cosines
+from refgen.models.scenes import Scenes
+from refgen.rewards.base import Context, Reward
+from refgen.runs.checkpoint import Model
+from refgen.runs.folder import Run
+from refgen.text import SPECIAL_TOKENS
+
+_OBJECTS_AT_ONCE = 2048
+
+
+class Borrowed(Reward):
+    """A reward from another run's model, which may have other features, sizes and words than the speaker."""
+
+    ids: Tensor
+
+    def __init__(self, run: str) -> None:
+        super().__init__()
+        require(run, "A listener or reinforcer reward needs its run. Write it like 'cider+listener(runs/listener)'.")
+        self.run = Run(Path(run).expanduser())
+
+    def prepare(self, context: Context) -> None:
+        model = Model.open(Run.open(self.run.path))
+        self.marks, self._length = model.marks(self.run), model.speaker.config.max_length
+        ids = [*range(len(SPECIAL_TOKENS)), *model.vocabulary.encode(" ".join(context.vocabulary.words))]
+        self.register_buffer("ids", torch.tensor(ids), persistent=False)
+        with torch.no_grad():
+            self.borrow(model, context)
+        self.requires_grad_(False)
+
+    def borrow(self, model: Model, context: Context) -> None:
+        raise NotImplementedError
+
+    def translated(self, candidates: Tensor) -> Tensor:
+        return self.ids[candidates[..., : self._length]]
+
+    def keep_seen(
+        self, see: Callable[[dict[str, Tensor]], Tensor], model: Model, scenes: Scenes, objects: Tensor
+    ) -> None:
+        """The model is frozen, so it looks at each object once. The result is `seen`."""
+        parts = (scenes.features(part, model.speaker.widths) for part in objects.split(_OBJECTS_AT_ONCE))
+        self.register_buffer("seen", torch.cat([see(part).half() for part in parts]), persistent=False)
+
+    def train(self, mode: bool = True) -> "Borrowed":
+        return super().train(False)
+
+    def get_extra_state(self) -> str:
+        return self.marks[1]
+
+    def set_extra_state(self, state: str) -> None:
+        require(
+            state == self.marks[1],
+            f"{self.run.path} has other weights than when this run began with it. Restore it, or use a new --out.",
+        )
+
+
+class Understood(Borrowed):
+    """The probability that a listener picks the referent among all objects of its image.
+
+    Args:
+        run: A run of listener or slr.
+        temperature: Divides the listener's cosines before the softmax over the objects.
+    """
+
+    seen: Tensor
+    rivals: Tensor
+    there: Tensor
+
+    def __init__(self, run: str = "", temperature: float = 0.05) -> None:
+        super().__init__(run)
+        require(0 < temperature < math.inf, f"The listener's temperature is {temperature}. It must be above 0.")
+        self.temperature = temperature
+
+    def borrow(self, model: Model, context: Context) -> None:
+        model.require_listener(self.run)
+        scenes, speaker = context.scenes(self.run), model.speaker
+        assert speaker.listener
+        self.keep_seen(speaker.embed_objects, model, scenes, torch.arange(len(scenes.regions)))
+        self.embedding, self.reader = speaker.decoder.embedding, speaker.listener.reader
+        self.tower = speaker.listener.expressions
+        rivals, there = scenes.rivals(torch.arange(len(scenes.referred)))
+        self.register_buffer("rivals", rivals.int(), persistent=False)
+        self.register_buffer("there", there, persistent=False)
+
+    def forward(self, candidates: Tensor, batch: Batch) -> Tensor:
+        heard = self.tower(self.reader.read(self.embedding, self.translated(candidates)))
+        scores = cosines(heard, self.seen[self.rivals[batch.rows]]) / self.temperature
+        return scores.masked_fill(~self.there[batch.rows, None], -math.inf).softmax(-1)[..., 0]
+
+
+class Reinforced(Borrowed):
+    """A reinforcer's probability that the expression describes the referent.
+
+    Args:
+        run: A run of slr that trained its own reinforcer.
+    """
+
+    seen: Tensor
+
+    def __init__(self, run: str = "") -> None:
+        super().__init__(run)
+
+    def borrow(self, model: Model, context: Context) -> None:
+        require(model.reinforcer, f"{self.run.path} holds no reinforcer. Name a run of slr that trained its own.")
+        assert model.reinforcer
+        self.reinforcer, scenes = model.reinforcer, context.scenes(self.run)
+        self.keep_seen(self.reinforcer.see, model, scenes, scenes.referred)
+
+    def forward(self, candidates: Tensor, batch: Batch) -> Tensor:
+        heard = self.reinforcer.hear(self.translated(candidates))
+        return self.reinforcer(self.seen[batch.rows].to(heard.dtype), heard).sigmoid()

@@ -1,0 +1,61 @@
+"""Training a listener alone, and what the speaker-listener-reinforcer shares with that."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from refgen.errors import require
+from refgen.losses.ranking import ranking_hinge
+from refgen.models import Batch
+from refgen.models.listener import cosines
+from refgen.models.negatives import Negatives
+from refgen.models.tokens import as_targets, present
+from refgen.rewards import Context
+from refgen.strategies.base import Strategy
+
+
+class Wrong(NamedTuple):
+    """A wrong object's features for each referent, and a wrong expression for each reference."""
+
+    features: dict[str, Tensor]
+    expressions: Tensor
+
+
+class Listening(Strategy):
+    """Rank each reference and its object above a wrong object and a wrong expression, by their cosines.
+
+    Args:
+        listener_margin: By how much the right pair's cosine should exceed a wrong pair's.
+    """
+
+    speaks, listens = False, True
+
+    def __init__(self, listener_margin: float = 0.1) -> None:
+        super().__init__()
+        require(0 < listener_margin < math.inf, f"strategy.listener_margin is {listener_margin}. It must be above 0.")
+        self.listener_margin = listener_margin
+
+    def prepare(self, context: Context) -> None:
+        targets = as_targets(context.references, len(context.vocabulary), self.speaker.config.max_length)
+        self.negatives = Negatives(context.scenes(None), targets)
+
+    def draw_wrong(self, batch: Batch) -> Wrong:
+        features = self.negatives.scenes.features(self.negatives.objects(batch.rows), self.speaker.widths)
+        return Wrong(features, self.negatives.expressions(batch.rows, batch.targets))
+
+    def listener_loss(self, batch: Batch, wrong: Wrong) -> Tensor:
+        """A mean per reference."""
+        objects = torch.stack([self.speaker.embed_objects(own) for own in (batch.features, wrong.features)], dim=1)
+        heard = self.speaker.embed_expressions(torch.cat([batch.targets, wrong.expressions], dim=1))
+        references, others = cosines(heard, objects).chunk(2, dim=1)
+        right, mask, margin = references[..., 0], present(batch.targets), self.listener_margin
+        wrong_object, wrong_expression = references[..., 1], others[..., 0]
+        return ranking_hinge(right, wrong_object, mask, margin) + ranking_hinge(right, wrong_expression, mask, margin)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self.listener_loss(batch, self.draw_wrong(batch))
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
+        return super().validation_step(batch, batch_idx) if self.speaks else {}

@@ -1,0 +1,158 @@
+"""The speaker-listener-reinforcer (Yu, Tan, Bansal and Berg 2017)."""
+
+import logging
+import math
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from refgen.decoding import Sampling
+from refgen.errors import require
+from refgen.losses import CrossEntropy, TokenLoss, policy_gradient
+from refgen.losses.ranking import match_loss, ranking_hinge
+from refgen.models import Batch, Scored
+from refgen.models.reinforcer import Reinforcer
+from refgen.models.tokens import mean_length, present, with_end
+from refgen.rewards import Context, Reinforced
+from refgen.strategies.listening import Listening, Wrong
+
+log = logging.getLogger(__name__)
+
+
+class SpeakerListenerReinforcer(Listening):
+    """Minimise the token loss, two MMI hinges, the listener's loss and minus the reinforcer's reward, together.
+
+    A weight of 0 switches its part off.
+
+    Args:
+        token_loss: By default, cross entropy.
+        wrong_object_weight: Of the MMI hinge that makes a reference likelier for its object than for another.
+        wrong_expression_weight: Of the MMI hinge that makes it likelier than another object's reference.
+        mmi_margin: Of both, in mean log-probability per token.
+        listener_weight: Of the listener's loss.
+        reinforcer_weight: Of the policy gradient.
+        reinforcer: An earlier run of slr whose reinforcer to use. Without one, this run trains its own first.
+        reinforcer_epochs: For how long.
+    """
+
+    speaks = True
+
+    def __init__(
+        self,
+        token_loss: TokenLoss | None = None,
+        wrong_object_weight: float = 1.0,
+        wrong_expression_weight: float = 0.1,
+        mmi_margin: float = 1.0,
+        listener_weight: float = 1.0,
+        reinforcer_weight: float = 1.0,
+        reinforcer: str | None = None,
+        reinforcer_epochs: int = 3,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.weights = {
+            "wrong_object": wrong_object_weight,
+            "wrong_expression": wrong_expression_weight,
+            "listener": listener_weight,
+            "reinforcer": reinforcer_weight,
+        }
+        for name, weight in self.weights.items():
+            require(0 <= weight < math.inf, f"strategy.{name}_weight is {weight}. It must be 0 (off) or more.")
+        require(0 < mmi_margin < math.inf, f"strategy.mmi_margin is {mmi_margin}. It must be above 0.")
+        require(reinforcer_epochs > 0, f"strategy.reinforcer_epochs is {reinforcer_epochs}. It must be at least 1.")
+        require(
+            reinforcer_weight or not reinforcer,
+            "strategy.reinforcer is given, and strategy.reinforcer_weight is 0. Leave out one of them.",
+        )
+        self.token_loss, self.mmi_margin, self.search = token_loss or CrossEntropy(), mmi_margin, Sampling()
+        self.listens, self.reinforcer_epochs = listener_weight > 0, reinforcer_epochs
+        self.borrowed = Reinforced(reinforcer) if reinforcer else None
+
+    def prepare(self, context: Context) -> None:
+        super().prepare(context)
+        self.token_loss.prepare(context)
+        if not self.weights["reinforcer"]:
+            return
+        self.reference_length = mean_length(with_end(context.references, self.speaker.config.max_length))
+        self.baseline = nn.Parameter(torch.tensor(0.5))
+        if self.borrowed:
+            self.borrowed.prepare(context)
+        else:
+            reinforcer = Reinforcer(self.speaker.config, len(context.vocabulary), self.speaker.widths)
+            self.reinforcer = reinforcer.requires_grad_(False)
+
+    def loss(self, batch: Batch) -> Tensor:
+        weights, wrong, mask = self.weights, self.draw_wrong(batch), present(batch.targets)
+        known = [batch.targets, *([wrong.expressions] if weights["wrong_expression"] else [])]
+        unrolling = self.speaker.unroll(batch.features, torch.cat(known, dim=1))
+        samples = [self.search(unrolling)] if weights["reinforcer"] else []
+        references, *others = unrolling.score(*known, *samples)
+        right, terms = _per_token(references), {}
+        if weights["wrong_object"]:
+            (elsewhere,) = self.speaker.unroll(wrong.features).score(batch.targets)
+            terms["wrong_object"] = ranking_hinge(right, _per_token(elsewhere), mask, self.mmi_margin)
+        if weights["wrong_expression"]:
+            terms["wrong_expression"] = ranking_hinge(right, _per_token(others[0]), mask, self.mmi_margin)
+        if weights["listener"]:
+            terms["listener"] = self.listener_loss(batch, wrong)
+        if weights["reinforcer"]:
+            terms["reinforcer"] = self._reinforcement(others[-1], batch)
+        total = self.token_loss(references)
+        self.track("token_loss", total)
+        for name, term in terms.items():
+            self.track(f"{name}_loss", term)
+            total = total + weights[name] * term
+        return total
+
+    def _reinforcement(self, samples: Scored, batch: Batch) -> Tensor:
+        """A mean per referent: the policy gradient, and the squared error that the baseline learns from."""
+        if self.borrowed:
+            rewards = self.borrowed(samples.tokens, batch)
+        else:
+            assert self.reinforcer
+            frozen = self.reinforcer.eval()
+            rewards = frozen(frozen.see(batch.features), frozen.hear(samples.tokens)).sigmoid()
+        self.track("reward", rewards)
+        self.track("baseline", self.baseline)
+        advantages, log_probs = rewards - self.baseline, self.search.policy.log_probs(samples)
+        return policy_gradient(log_probs, advantages[..., None], self.reference_length) + advantages.square().mean()
+
+    def on_train_start(self) -> None:
+        if self.reinforcer and self.global_step == 0:  # later, last.ckpt has it
+            data, steps = self.trainer.datamodule, int(self.trainer.num_training_batches)  # type: ignore[attr-defined]
+            epochs = (
+                islice(data.train.batches(data.config.batch_size, torch.randperm(len(data.train))), steps)
+                for _ in range(self.reinforcer_epochs)
+            )
+            self.pretrain_reinforcer(epochs)
+
+    def pretrain_reinforcer(self, epochs: Iterable[Iterable[Batch]]) -> None:
+        assert self.reinforcer
+        log.info("Training the reinforcer first.")
+        reinforcer = self.reinforcer.requires_grad_(True).train()
+        optimizer = self._optimizer.adam(reinforcer.parameters())
+        for epoch, batches in enumerate(epochs, 1):
+            losses = []
+            for batch in batches:
+                batch = batch.to(self.device)
+                loss = _match_loss(reinforcer, batch, self.draw_wrong(batch))
+                loss.backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                losses.append(loss.detach())
+            log.info("reinforcer, epoch %d: loss %.3f (guessing gives 0.637)", epoch, torch.stack(losses).mean())
+        reinforcer.requires_grad_(False)
+
+
+def _per_token(scored: Scored) -> Tensor:
+    return scored.chosen().sum(-1) / scored.mask.sum(-1).clamp(min=1)
+
+
+def _match_loss(reinforcer: Reinforcer, batch: Batch, wrong: Wrong) -> Tensor:
+    seen, heard = reinforcer.see(batch.features), reinforcer.hear(torch.cat([batch.targets, wrong.expressions], dim=1))
+    right, wrong_expression = reinforcer(seen, heard).chunk(2, dim=1)
+    wrong_object = reinforcer(reinforcer.see(wrong.features), heard.chunk(2, dim=1)[0])
+    return match_loss(right, wrong_object, wrong_expression, present(batch.targets))
