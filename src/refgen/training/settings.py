@@ -52,6 +52,23 @@ class ValidationConfig:
 
 
 @dataclass
+class CheckpointConfig:
+    """`last.ckpt`, which is also written after each epoch and when a signal or a limit stops the run.
+
+    Args:
+        minutes: The longest time between two checkpoints. 0 takes one after each step, and null none by the clock.
+    """
+
+    minutes: float | None = 10.0
+
+    def __post_init__(self) -> None:
+        require(
+            self.minutes is None or self.minutes >= 0,
+            f"checkpoints.minutes is {self.minutes}. It must be 0 or more, or null.",
+        )
+
+
+@dataclass
 class WandbConfig:
     """Weights & Biases.
 
