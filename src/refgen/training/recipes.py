@@ -1,6 +1,7 @@
 """Recipe files, the user's code that they name, and the short names of parts."""
 
 import importlib.util
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from refgen.errors import RefgenError, first_line, require, suggestion
 from refgen.files import check_format
 from refgen.rewards.names import reward_spec
 from refgen.runs.folder import FORMAT, Run, read_yaml
+from refgen.semantics.matrices import MATRICES
+from refgen.semantics.vectors import is_file_name
 
 _SHORT_NAMES = {
     "search": {name: f"refgen.decoding.{name.title()}" for name in ("sampling", "beam", "greedy")},
@@ -16,8 +19,14 @@ _SHORT_NAMES = {
         "none": "refgen.strategies.NoBaseline",
         **{name: f"refgen.strategies.{name.title()}Baseline" for name in ("greedy", "sample", "mean")},
     },
-    "token_loss": {"cross_entropy": "refgen.losses.CrossEntropy"},
+    "token_loss": {
+        "cross_entropy": "refgen.losses.CrossEntropy",
+        "soft_targets": "refgen.losses.SoftTargets",
+        "word_distance": "refgen.losses.WordDistance",
+    },
 }
+_MATRICES = {name: f"{kind.__module__}.{kind.__name__}" for name, kind in MATRICES.items()}
+_WORD_FILE = re.compile(r"(token_loss|reward|matrix)\.(init_args\.)?(vectors|contrasts|wordnet|file)$")
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -37,7 +46,7 @@ def find_recipe(recipe: str) -> Path:
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
-    """A recipe's settings, with its plugins' paths made absolute."""
+    """A recipe's settings, with the paths of its plugins, vectors and word lists made absolute."""
     recipe = read_yaml(path)
     if "format" in recipe:  # a run's config.yaml
         check_format(recipe, FORMAT, path)
@@ -49,7 +58,7 @@ def read_recipe(path: Path) -> dict[str, Any]:
         isinstance(plugins, list) and all(isinstance(name, str) for name in plugins),
         f"{path}: plugins is {plugins!r}. It should be a list of Python files, like [my_reward.py].",
     )
-    return recipe | {"plugins": [str((path.parent / name).resolve()) for name in plugins]}
+    return _beside(path.parent, "", recipe) | {"plugins": [str((path.parent / name).resolve()) for name in plugins]}
 
 
 def load_plugin(path: Path) -> None:
@@ -77,20 +86,43 @@ def load_plugin(path: Path) -> None:
         ) from error
 
 
-def expand(key: str, value: Any) -> Any:
-    """`value` with the short names of parts, at any depth, replaced by class paths."""
+def expand(key: str, value: Any, ours: bool = True) -> Any:
+    """`value` with the short names of parts, at any depth, replaced by class paths, and their files made absolute.
+
+    `ours` is false inside a user's class, whose own settings may have any name.
+    """
     part = key.rpartition(".")[2]
     if isinstance(value, dict):
-        return {name: expand(str(name), item) for name, item in value.items()}
+        ours = _is_ours(value, ours)
+        return {name: expand(f"{key}.{name}", item, ours) for name, item in value.items()}
     if not isinstance(value, str):
         return value
     if part == "reward":
         return reward_spec(value)
-    if part not in _SHORT_NAMES:
+    if ours and _WORD_FILE.search(key):
+        return _absolute(value, Path())
+    is_matrix = ours and key.replace(".init_args", "").endswith("token_loss.matrix") and "." not in value
+    names = _MATRICES if is_matrix else _SHORT_NAMES.get(part)
+    if names is None:
         return value
-    names = _SHORT_NAMES[part]
     require(
         "." in value or value.lower() in names,
         f"There is no {part} '{value}'. Use {', '.join(names)} or module.Class.{suggestion(value, names)}",
     )
     return {"class_path": names.get(value.lower(), value)}
+
+
+def _beside(folder: Path, key: str, value: Any, ours: bool = True) -> Any:
+    """`value` with the vectors and word lists that lie in a recipe's `folder` made absolute."""
+    if isinstance(value, dict):
+        return {name: _beside(folder, f"{key}.{name}", item, _is_ours(value, ours)) for name, item in value.items()}
+    return _absolute(value, folder) if ours and isinstance(value, str) and _WORD_FILE.search(key) else value
+
+
+def _absolute(name: str, folder: Path) -> str:
+    path = folder / Path(name).expanduser()
+    return str(path.resolve()) if name and is_file_name(name) and path.exists() else name
+
+
+def _is_ours(settings: dict[str, Any], inherited: bool) -> bool:
+    return str(settings["class_path"]).startswith("refgen.") if "class_path" in settings else inherited

@@ -1,0 +1,109 @@
+"""Distances between word vectors as losses (Bass et al. 2018, section 3)."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from refgen.errors import require
+from refgen.losses.token import TokenLoss, cross_entropy
+from refgen.models import Scored
+from refgen.rewards import Context
+from refgen.semantics.distances import DISTANCES
+from refgen.semantics.meanings import Meanings, Sources, expressions_of
+from refgen.semantics.vectors import WORD2VEC
+
+
+def expected_embedding(logits: Tensor, table: Tensor) -> Tensor:
+    """The mean of the rows of `table` under each row's distribution."""
+    return logits.softmax(-1) @ table
+
+
+def gumbel_embedding(logits: Tensor, table: Tensor, noise: Tensor, temperature: float, hard: bool) -> Tensor:
+    """A Gumbel-softmax sample (Jang et al. 2016). A `hard` one is a word's own vector, with the soft one's gradient."""
+    perturbed = logits + noise
+    soft = expected_embedding(perturbed / temperature, table)
+    return table[perturbed.argmax(-1)] + (soft - soft.detach()) if hard else soft
+
+
+def gumbel_noise(like: Tensor) -> Tensor:
+    return torch.rand_like(like).clamp_(min=torch.finfo(like.dtype).tiny).log_().neg_().log_().neg_()
+
+
+class WordDistance(TokenLoss):
+    """(1 − weight) · cross entropy + weight · the distance from the teacher-forced output to the reference.
+
+    The distance sees the positions whose reference word has a vector, and the speaker's distribution over the
+    words that have one. So the end token is neither a target nor a way out. An expression counts by its words.
+
+    Args:
+        distance: Word embedding distance (by position), word centroid distance or word mover's distance.
+        embedding: How a distribution becomes a vector: its expectation, or a Gumbel-softmax sample.
+        weight: The distance's share of the loss. 1 refines a trained model, with no cross entropy.
+        temperature: Of the Gumbel-softmax.
+        hard: Whether a Gumbel sample is one word (straight-through), and not a blend.
+        vectors: word2vec (trained on the training expressions), a file, a name from gensim, or encoder:MODEL.
+    """
+
+    table: Tensor
+
+    def __init__(
+        self,
+        distance: Literal["wed", "wcd", "wmd"] = "wed",
+        embedding: Literal["expected", "gumbel"] = "expected",
+        weight: float = 0.5,
+        temperature: float = 1.0,
+        hard: bool = True,
+        vectors: str = WORD2VEC,
+    ) -> None:
+        super().__init__()
+        require(distance in DISTANCES, f"token_loss.distance is {distance}. It must be one of {', '.join(DISTANCES)}.")
+        require(
+            embedding in ("expected", "gumbel"), f"token_loss.embedding is {embedding}. It must be expected or gumbel."
+        )
+        require(0 <= weight <= 1, f"token_loss.weight is {weight}. It must be from 0 (cross entropy alone) to 1.")
+        require(0 < temperature < math.inf, f"token_loss.temperature is {temperature}. It must be above 0.")
+        self.distance, self.sampled, self.weight = DISTANCES[distance], embedding == "gumbel", weight
+        self.temperature, self.hard, self.sources = temperature, hard, Sources(vectors)
+        self.needs_seed_model = weight == 1
+
+    def prepare(self, context: Context) -> None:
+        expressions = expressions_of(context.references.cpu().numpy(), context.lexicon)
+        vectors = Meanings(self.sources, expressions, context.vocabulary).vectors
+        self.register_buffer("table", torch.from_numpy(vectors.table))  # saved, so a run resumes with the same
+
+    def forward(self, references: Scored) -> Tensor:
+        with _full_precision(references.rows.device):
+            distance = self._mean_distance(references)
+        self.track("distance", distance)
+        self.track_cross_entropy(references)
+        if self.weight == 1:
+            return distance
+        return (1 - self.weight) * cross_entropy(references) + self.weight * distance
+
+    def _mean_distance(self, references: Scored) -> Tensor:
+        rows, index, tokens = references.rows, references.index.flatten(0, -2), references.tokens.flatten(0, -2)
+        table, known = self.table.to(rows.dtype), self.table.any(1)
+        mask = known[tokens]
+        if references.sparse:  # most of the positions are padding
+            if not (kept := mask.any(1)).any():
+                return references.chosen().sum() * 0
+            index, tokens, mask = index[kept], tokens[kept], mask[kept]
+            vectors = self._embed(rows.index_select(0, index[mask]), table, known)
+            ours = table.new_zeros(*mask.shape, table.shape[1]).index_put((mask,), vectors)
+        else:
+            ours = self._embed(rows.index_select(0, index.flatten()), table, known).view(*mask.shape, -1)
+        return (self.distance(ours, table[tokens], mask) * mask.sum(1)).sum() / mask.sum().clamp(min=1)
+
+    def _embed(self, rows: Tensor, table: Tensor, known: Tensor) -> Tensor:
+        logits = rows + torch.where(known, 0, -math.inf)
+        if self.sampled:
+            return gumbel_embedding(logits, table, gumbel_noise(logits), self.temperature, self.hard)
+        return expected_embedding(logits, table)
+
+
+def _full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """bfloat16 would blur the distance between a confident prediction and its target."""
+    return torch.autocast(device.type, enabled=False) if device.type != "meta" else nullcontext()

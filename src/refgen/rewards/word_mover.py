@@ -1,0 +1,58 @@
+"""Word mover's distance as a reward, which Bass et al. (2018, section 6) propose."""
+
+import torch
+from torch import Tensor
+
+from refgen.models import Batch
+from refgen.rewards.base import Context, Reward
+from refgen.semantics.distances import mover_distance
+from refgen.semantics.meanings import Meanings, Sources, expressions_of
+from refgen.semantics.vectors import WORD2VEC
+
+
+class WordMover(Reward):
+    """1 − WMD/2, averaged over the references: 1 for the same bag of words, and 0 at the farthest or with no word.
+
+    WMD is exact, on unit vectors, and leaves out words that have none. It makes a GPU wait for the host.
+
+    Args:
+        vectors: word2vec (trained on the training expressions), a file, a name from gensim, or encoder:MODEL.
+        nearest: Take the nearest reference, and not the mean.
+    """
+
+    table: Tensor
+
+    def __init__(self, vectors: str = WORD2VEC, nearest: bool = False) -> None:
+        super().__init__()
+        self.sources, self.nearest = Sources(vectors), nearest
+
+    def prepare(self, context: Context) -> None:
+        expressions = expressions_of(context.references.cpu().numpy(), context.lexicon)
+        vectors = Meanings(self.sources, expressions, context.vocabulary, context.lexicon).vectors
+        self.register_buffer("table", torch.from_numpy(vectors.table))  # saved, so a run resumes with the same
+
+    def forward(self, candidates: Tensor, batch: Batch) -> Tensor:
+        known = self.table.any(1)
+        ours, our_counts = _packed(candidates, known)
+        theirs, their_counts = _packed(batch.references, known)
+        longer = torch.maximum(our_counts[:, :, None], their_counts[:, None])
+        longer = longer * (our_counts[:, :, None] * their_counts[:, None] > 0)
+        rewards = self.table.new_zeros(longer.shape)
+        # Pairs are solved in groups of like size, so that one long reference does not pad them all.
+        size, longest = 4, int(longer.max())
+        done = 0
+        while done < longest:
+            referent, candidate, reference = ((done < longer) & (longer <= size)).nonzero().T
+            left, right = ours[referent, candidate, :size], theirs[referent, reference, :size]
+            distances = mover_distance(self.table[left], self.table[right], known[left], known[right])
+            rewards[referent, candidate, reference] = 1 - distances / 2
+            done, size = size, 2 * size
+        if self.nearest:
+            return rewards.amax(-1).float()
+        return (rewards.sum(-1) / (their_counts > 0).sum(-1, keepdim=True).clamp(min=1)).float()
+
+
+def _packed(sequences: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+    """The sequences with the words that have a vector first, and how many those are."""
+    kept = known[sequences]
+    return sequences.gather(-1, kept.int().argsort(dim=-1, descending=True, stable=True)), kept.sum(-1)

@@ -1,0 +1,235 @@
+"""The soft-target matrices of Bass et al. (2018, section 4.3). Special tokens and lone words stay one-hot."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from refgen.errors import require
+from refgen.semantics.meanings import Meanings, Relation
+from refgen.semantics.word_lists import PICKED_ANTONYMS, PICKED_SYNONYMS
+
+Measure = Literal["cosine", "euclidean"]
+# Each as a function of the cosine of two unit vectors, and 0 for a word and itself.
+_CLOSENESS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "cosine": lambda cosines: cosines - 1,
+    "euclidean": lambda cosines: -np.sqrt(2 - 2 * cosines),
+}
+_BLOCK = 1024
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The row of token i puts `weights[i, k]` on token `columns[i, k]`. Without `columns`, k is the token."""
+
+    weights: np.ndarray
+    columns: np.ndarray | None = None
+    bounded: bool = False
+    """Whether a weight −w stands for the loss −w·log(1 − q), and not for w·log q."""
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Mapping[int, float]], width: int = 1, bounded: bool = False) -> "Targets":
+        """Padded to the longest row, or to `width`, with no weight on the token itself."""
+        width = max(width, *map(len, rows))
+        weights, columns = (
+            np.zeros((len(rows), width), np.float32),
+            np.arange(len(rows)).repeat(width).reshape(-1, width),
+        )
+        for token, row in enumerate(rows):
+            columns[token, : len(row)], weights[token, : len(row)] = list(row), list(row.values())
+        return cls(weights, columns, bounded)
+
+    def row(self, token: int) -> dict[int, float]:
+        """The entries that are not 0: the token's own, then the largest first."""
+        columns = range(len(self.weights)) if self.columns is None else self.columns[token].tolist()
+        entries = [entry for entry in zip(columns, self.weights[token].tolist(), strict=True) if entry[1]]
+        return dict(sorted(entries, key=lambda entry: (entry[0] != token, -entry[1], entry[0])))
+
+    def own(self) -> np.ndarray:
+        """The diagonal."""
+        if self.columns is None:
+            return self.weights.diagonal()
+        return np.asarray((self.weights * (self.columns == np.arange(len(self.columns))[:, None])).sum(1))
+
+    def softened(self) -> np.ndarray:
+        """Whether each row differs from the identity's."""
+        return np.asarray((self.own() != 1) | (np.count_nonzero(self.weights, axis=1) > 1))
+
+
+class TargetMatrix(ABC):
+    """A way to fill the matrix. A subclass takes its settings in `__init__` and writes `build`."""
+
+    uses_vectors = False
+    uses_wordnet = False
+
+    @abstractmethod
+    def build(self, meanings: Meanings, apart: Relation) -> Targets:
+        """A row for each token of `meanings.vocabulary`. No word shares mass with one that is `apart` from it."""
+
+
+class Identity(TargetMatrix):
+    """Plain cross entropy."""
+
+    def build(self, meanings: Meanings, apart: Relation) -> Targets:
+        return Targets.of_rows([{token: 1} for token in range(len(apart))])
+
+
+class Softmax(TargetMatrix):
+    """A softmax of λ times the similarity, over all words. Eq. 2's minus sign would favour the least similar.
+
+    Args:
+        sharpness: λ. The higher, the nearer to cross entropy.
+        measure: The cosine, or minus the Euclidean distance.
+    """
+
+    uses_vectors = True
+
+    def __init__(self, sharpness: float = 30.0, measure: Measure = "cosine") -> None:
+        require(0 < sharpness < math.inf, f"matrix.sharpness is {sharpness}. It must be above 0.")
+        require(measure in _CLOSENESS, f"matrix.measure is {measure}. It must be {' or '.join(_CLOSENESS)}.")
+        self.sharpness, self.measure = sharpness, measure
+
+    def build(self, meanings: Meanings, apart: Relation) -> Targets:
+        return Targets(np.stack([self._shares(cosines).astype(np.float32) for cosines in _cosines(meanings, apart)]))
+
+    def _shares(self, cosines: np.ndarray) -> np.ndarray:
+        weights = np.exp(self.sharpness * _CLOSENESS[self.measure](cosines))
+        weights[weights < 1e-20] = 0  # denormal numbers are slow
+        return np.asarray(weights / weights.sum())
+
+
+class PartialSoftmax(Softmax):
+    """The softmax over each word's nearest words alone. The paper's best row, which it does not define.
+
+    Args:
+        k: Words in a row, the word itself included.
+        sharpness: λ. The higher, the nearer to cross entropy.
+        measure: The cosine, or minus the Euclidean distance.
+    """
+
+    def __init__(self, k: int = 5, sharpness: float = 30.0, measure: Measure = "cosine") -> None:
+        super().__init__(sharpness, measure)
+        require(k > 0, f"matrix.k is {k}. It must be at least 1.")
+        self.k = k
+
+    def build(self, meanings: Meanings, apart: Relation) -> Targets:
+        nearest = _nearest(meanings, apart, self.k)
+        rows = [dict(zip(words, self._shares(cosines), strict=True)) for words, cosines in nearest]
+        return Targets.of_rows(rows, min(self.k, len(rows)))
+
+
+class Neighbours(TargetMatrix):
+    """Equal mass on the nearest words that are similar enough.
+
+    Args:
+        k: Most words in a row, the word itself included.
+        threshold: The cosine that another word must exceed.
+    """
+
+    uses_vectors = True
+
+    def __init__(self, k: int = 5, threshold: float = 0.8) -> None:
+        require(k > 0, f"matrix.k is {k}. It must be at least 1.")
+        require(-1 <= threshold < 1, f"matrix.threshold is {threshold}. It is a cosine: at least -1, and below 1.")
+        self.k, self.threshold = k, threshold
+
+    def build(self, meanings: Meanings, apart: Relation) -> Targets:
+        rows = [
+            _equal(words[cosines > self.threshold].tolist()) for words, cosines in _nearest(meanings, apart, self.k)
+        ]
+        return Targets.of_rows(rows, min(self.k, len(rows)))
+
+
+class WordNetSynonyms(TargetMatrix):
+    """Equal mass on all words that share a WordNet synset with the word.
+
+    Args:
+        include_self: false leaves out the word itself wherever it has a synonym, as the paper's text also allows.
+    """
+
+    uses_wordnet = True
+
+    def __init__(self, include_self: bool = True) -> None:
+        self.include_self = include_self
+
+    def build(self, meanings: Meanings, apart: Relation) -> Targets:
+        return _among_synonyms(meanings.synonyms(), apart, self.include_self)
+
+
+class PickedSynonyms(TargetMatrix):
+    """Equal mass on the word and its listed synonyms.
+
+    Args:
+        file: A word list. By default, the model-labelled one for RefCOCO's 200 commonest words.
+    """
+
+    def __init__(self, file: str | None = None) -> None:
+        self.file = file
+
+    def build(self, meanings: Meanings, apart: Relation) -> Targets:
+        return _among_synonyms(_listed(meanings, self.file, PICKED_SYNONYMS), apart, include_self=True)
+
+
+class PickedAntonyms(TargetMatrix):
+    """1 on the word and −1 on each listed antonym. As published, the loss has no lower bound.
+
+    Args:
+        file: A word list. By default, the model-labelled one for RefCOCO's 200 commonest words.
+        bounded: Charge −log(1 − q) for an antonym, which is never below 0.
+    """
+
+    def __init__(self, file: str | None = None, bounded: bool = False) -> None:
+        self.file, self.bounded = file, bounded
+
+    def build(self, meanings: Meanings, apart: Relation) -> Targets:
+        antonyms = _listed(meanings, self.file, PICKED_ANTONYMS)
+        rows = [{token: 1} | dict.fromkeys(sorted(others), -1) for token, others in enumerate(antonyms)]
+        return Targets.of_rows(rows, bounded=self.bounded)
+
+
+MATRICES: dict[str, type[TargetMatrix]] = {
+    "identity": Identity,
+    "softmax": Softmax,
+    "partial_softmax": PartialSoftmax,
+    "neighbours": Neighbours,
+    "wordnet": WordNetSynonyms,
+    "synonyms": PickedSynonyms,
+    "antonyms": PickedAntonyms,
+}
+
+
+def _cosines(meanings: Meanings, apart: Relation) -> Iterator[np.ndarray]:
+    """Each token's cosine to every token: 1 to itself, and −∞ where the two may share no mass."""
+    table, known = meanings.vectors.table.astype(np.float64), meanings.vectors.known
+    for start in range(0, len(table), _BLOCK):
+        for token, row in enumerate((table[start : start + _BLOCK] @ table.T).clip(-1, 1), start):
+            row[~(known & known[token])] = row[list(apart[token])] = -math.inf
+            row[token] = 1
+            yield row
+
+
+def _nearest(meanings: Meanings, apart: Relation, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Up to `k` tokens and their cosines, the token itself first. The commoner word wins a tie."""
+    for token, cosines in enumerate(_cosines(meanings, apart)):
+        least = np.partition(cosines, -min(k, len(cosines)))[-min(k, len(cosines))]
+        close = np.flatnonzero((cosines >= least) & (cosines > -math.inf))
+        words = close[np.lexsort((-cosines[close], close != token))][:k]
+        yield words, cosines[words]
+
+
+def _equal(tokens: Sequence[int]) -> dict[int, float]:
+    return dict.fromkeys(tokens, 1 / len(tokens))
+
+
+def _among_synonyms(synonyms: Relation, apart: Relation, include_self: bool) -> Targets:
+    allowed = (sorted(others - opposed) for others, opposed in zip(synonyms, apart, strict=True))
+    rows = [_equal([token, *others] if include_self or not others else others) for token, others in enumerate(allowed)]
+    return Targets.of_rows(rows)
+
+
+def _listed(meanings: Meanings, file: str | None, shipped: Path) -> Relation:
+    return meanings.listed("matrix.file", Path(file).expanduser() if file else shipped, own=bool(file))

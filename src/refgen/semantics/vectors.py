@@ -1,0 +1,85 @@
+"""Word vectors from any source, as unit rows by token id."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from refgen.errors import require, suggestion
+from refgen.files import digest
+from refgen.semantics.downloads import VECTOR_NAMES, fetch_vectors
+from refgen.semantics.learned_vectors import encoder_vectors, unit, word2vec
+from refgen.semantics.vector_files import read_vectors
+from refgen.text import FIRST_WORD, Vocabulary
+
+log = logging.getLogger(__name__)
+
+WORD2VEC = "word2vec"
+ENCODER = "encoder:"
+
+
+@dataclass(frozen=True)
+class WordVectors:
+    table: np.ndarray
+    """`[tokens, width]` float32. A special token, or a word with no vector, has zeros."""
+    fingerprint: str
+    """Of the source. It leaves out what is computed here, whose last bits may differ from one CPU to another."""
+    coverage: str
+    """How much of the speaker's vocabulary has a vector, as a sentence."""
+
+    @property
+    def known(self) -> np.ndarray:
+        return np.asarray(self.table.any(1))
+
+
+def is_file_name(source: str) -> bool:
+    return source != WORD2VEC and source not in VECTOR_NAMES and not source.startswith(ENCODER)
+
+
+def vector_file(source: str) -> Path:
+    """The file that `source` names, downloaded if it is one of gensim's."""
+    if source in VECTOR_NAMES:
+        return fetch_vectors(source)
+    path = Path(source).expanduser()
+    require(
+        path.is_file(),
+        f"There is no file of word vectors '{source}'. Give a file, {WORD2VEC}, {ENCODER}MODEL or one of gensim's "
+        f"names, such as {VECTOR_NAMES[3]}.{suggestion(source, (WORD2VEC, *VECTOR_NAMES))}",
+    )
+    return path
+
+
+def load_vectors(source: str, expressions: tuple[str, ...], vocabulary: Vocabulary, words: Vocabulary) -> WordVectors:
+    """The vectors of `words`, which begin with the speaker's `vocabulary`. `expressions` are the training split's."""
+    if source == WORD2VEC or source.startswith(ENCODER):
+        # Learned for every training word, so that a vector does not depend on which others are asked for.
+        every = Vocabulary.build(expressions)
+        learned, fingerprint = (
+            (word2vec(expressions, every.words), WORD2VEC)
+            if source == WORD2VEC
+            else encoder_vectors(source.removeprefix(ENCODER), expressions, every.words)
+        )
+        table = np.pad(learned, ((FIRST_WORD, 0), (0, 0)))[every.encode(" ".join(words.words))]
+    else:
+        table = read_vectors(vector_file(source), words.words)
+        fingerprint = digest(table.tobytes())
+    table = np.pad(unit(table), ((FIRST_WORD, 0), (0, 0)))
+    return WordVectors(table, fingerprint, _coverage(source, table.any(1), expressions, vocabulary))
+
+
+def _coverage(source: str, known: np.ndarray, expressions: tuple[str, ...], vocabulary: Vocabulary) -> str:
+    counts = Counter(word for expression in expressions for word in expression.split())
+    missing = [word for index, word in enumerate(vocabulary.words, FIRST_WORD) if not known[index]]
+    size, uses = len(vocabulary.words), sum(counts[word] for word in vocabulary.words)
+    covered, share = size - len(missing), 1 - sum(counts[word] for word in missing) / max(uses, 1)
+    text = f"{source} has vectors for {covered:,} of {size:,} words, which are {share:.1%} of their uses in training."
+    if missing:
+        text += f" The commonest without one: {', '.join(missing[:5])}."
+    require(
+        covered > 1 and (covered >= size / 10 or share >= 0.5),
+        f"{text} That is too few. Use vectors of the data's language, keyed by plain words, or {WORD2VEC}.",
+    )
+    log.log(logging.INFO if share >= 0.8 else logging.WARNING, "%s", text)
+    return text

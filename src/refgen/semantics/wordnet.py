@@ -1,0 +1,150 @@
+"""Princeton's WordNet, read by nltk from wherever it is installed."""
+
+import io
+import logging
+import os
+import sys
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from refgen.errors import RefgenError, first_line, require
+from refgen.semantics.downloads import cache_folder, downloading
+
+log = logging.getLogger(__name__)
+
+NO_WORDNET = (
+    "WordNet is not installed. Install it (apt-get install wordnet-base, or refgen fetch where there is a network), "
+    "or set $REFGEN_WORDNET to the folder that holds its data.noun"
+)
+_PARTS = ("noun", "verb", "adj", "adv")
+_FILES = tuple(name for part in _PARTS for name in (f"data.{part}", f"index.{part}", f"{part}.exc"))
+_INSTALLED = (Path("/usr/share/wordnet"), Path("/usr/local/WordNet-3.0/dict"), Path(sys.prefix) / "dict")
+_LEXICOGRAPHER_FILES = 45
+
+
+def find_wordnet(folder: str | None = None) -> Path | None:
+    """`folder`, else $REFGEN_WORDNET, else one that nltk, the system or refgen installed. It downloads nothing."""
+    if named := folder or os.environ.get("REFGEN_WORDNET"):
+        root = Path(named).expanduser().resolve()
+        inside = (root / name for name in ("", "dict", "wordnet", "corpora/wordnet", "corpora/wordnet.zip"))
+        found = next(filter(_is_wordnet, inside), None)
+        require(found, f"{named} is not WordNet: it has no data.noun. Give the folder that has, or nltk's wordnet.zip.")
+    else:
+        import nltk
+
+        roots = [*map(Path, nltk.data.path), cache_folder() / "nltk_data"]
+        ours = (root / "corpora" / name for root in roots for name in ("wordnet", "wordnet.zip"))
+        found = next(filter(_is_wordnet, [*ours, *_INSTALLED]), None)
+    if found:
+        _require_whole(found)
+    return found
+
+
+def fetch_wordnet(folder: str | None = None) -> Path:
+    """What `find_wordnet` finds, after nltk has downloaded it if there is none."""
+    if found := find_wordnet(folder):
+        return found
+    import nltk
+
+    target = cache_folder() / "nltk_data"
+    log.info("Downloading WordNet to %s.", target)
+    try:
+        with downloading(target):
+            _register(target)
+            nltk.download("wordnet", str(target), quiet=True, raise_on_error=True, print_error_to=io.StringIO())
+    except (OSError, ValueError, SyntaxError) as error:  # the last is a proxy's page in place of nltk's index
+        raise RefgenError(f"{NO_WORDNET}. Downloading it failed ({first_line(error)}).") from error
+    found = find_wordnet()
+    require(found, f"{NO_WORDNET}.")
+    assert found
+    return found
+
+
+def _is_wordnet(path: Path) -> bool:
+    return os.path.isfile(path if path.suffix == ".zip" else path / "data.noun")  # noqa: PTH113 - false if forbidden
+
+
+def _require_whole(path: Path) -> None:
+    """nltk reads a cut index without complaint, and would just know fewer words."""
+    try:
+        root = zipfile.Path(path, "wordnet/") if path.suffix == ".zip" else path
+        cut = [name for name in _FILES if not (root / name).read_bytes().endswith(b"\n")]
+    except (OSError, KeyError, zipfile.BadZipFile) as error:
+        raise _damaged(path, first_line(error)) from error
+    if cut:
+        raise _damaged(path, f"{cut[0]} is cut short")
+
+
+def _damaged(path: Path, cause: str) -> RefgenError:
+    return RefgenError(f"The WordNet in {path} is not whole ({cause}). Delete it and install it again.")
+
+
+def _register(folder: Path) -> None:
+    """nltk reads only under the folders on its data path."""
+    import nltk
+
+    if str(folder) not in nltk.data.path:
+        nltk.data.path.append(str(folder))
+
+
+class WordNet:
+    """Synonyms and antonyms over all senses of a word and of its base forms, in lower case."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with self._reading():
+            self._reader = _reader(path)
+
+    def synonyms(self, word: str) -> set[str]:
+        with self._reading():
+            return {name.lower() for synset in self._reader.synsets(word) for name in synset.lemma_names()} - {word}
+
+    def forms(self, word: str) -> set[str]:
+        """The word and what it may be an inflection of."""
+        return {word, *(form for part in "nvar" for form in self._reader.base_forms(word, part))}
+
+    def antonyms(self, word: str) -> set[str]:
+        forms = self.forms(word)
+        with self._reading():
+            lemmas = (lemma for synset in self._reader.synsets(word) for lemma in synset.lemmas())
+            own = [lemma for lemma in lemmas if lemma.name().lower() in forms]
+            return {other.name().lower() for lemma in own for other in lemma.antonyms()} - {word}
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        from nltk.corpus.reader.wordnet import WordNetError
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The multilingual functions")
+            warnings.filterwarnings("error", "No WordNet synset found")
+            try:
+                yield
+            except (WordNetError, UserWarning, OSError, ValueError, StopIteration) as error:
+                raise _damaged(self.path, first_line(error)) from error
+
+
+@cache
+def _reader(path: Path) -> Any:
+    from nltk.corpus.reader.wordnet import WordNetCorpusReader
+
+    class Reader(WordNetCorpusReader):
+        """Needs nothing but the dictionary itself."""
+
+        def open(self, file: str) -> Any:
+            if file == "lexnames":  # Debian leaves it out, and nothing here asks for these names
+                return io.StringIO("".join(f"{number} unnamed 0\n" for number in range(_LEXICOGRAPHER_FILES)))
+            return super().open(file)
+
+        def map_wn(self, version: str = "wordnet") -> None:
+            """The map serves other languages, and would need nltk's own copy too."""
+
+        def base_forms(self, word: str, part: str) -> list[str]:
+            return list(self._morphy(word, part))
+
+    _register(path.parent if path.suffix == ".zip" else path)
+    return Reader(f"{path}/wordnet/" if path.suffix == ".zip" else str(path), None)
