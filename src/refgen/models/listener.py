@@ -1,5 +1,7 @@
 """The listener (Yu et al. 2017): objects and expressions as unit vectors, whose cosine says how well they match."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence
@@ -56,5 +58,7 @@ class Listener(nn.Module):
 
 def cosines(expressions: Tensor, objects: Tensor) -> Tensor:
     """`[referents, n, width]` and `[referents, m, width]` unit vectors in, `[referents, n, m]` out."""
-    with torch.autocast(expressions.device.type, enabled=False):  # margins of 0.1 need more than 8 bits
+    device = expressions.device.type
+    # Margins of 0.1 need more than bfloat16's 8 bits.
+    with torch.autocast(device, enabled=False) if torch.amp.is_autocast_available(device) else nullcontext():
         return expressions @ objects.to(expressions.dtype).mT

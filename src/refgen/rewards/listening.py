@@ -1,6 +1,7 @@
 """Rewards for being understood, by the frozen listener or reinforcer of another run."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,10 +27,12 @@ class Borrowed(Reward):
 
     def __init__(self, run: str) -> None:
         super().__init__()
-        require(run, "A listener or reinforcer reward needs its run. Write it like 'cider+listener(runs/listener)'.")
-        self.run = Run(Path(run).expanduser())
+        self.named, self.run = bool(run), Run(Path(run).expanduser())
 
     def prepare(self, context: Context) -> None:
+        require(
+            self.named, "A listener or reinforcer reward needs its run. Write it like 'cider+listener(runs/listener)'."
+        )
         model = Model.open(Run.open(self.run.path))
         self.marks, self._length = model.marks(self.run), model.speaker.config.max_length
         ids = [*range(len(SPECIAL_TOKENS)), *model.vocabulary.encode(" ".join(context.vocabulary.words))]
@@ -38,8 +41,9 @@ class Borrowed(Reward):
             self.borrow(model, context)
         self.requires_grad_(False)
 
+    @abstractmethod
     def borrow(self, model: Model, context: Context) -> None:
-        raise NotImplementedError
+        """Keep what `forward` needs of `model`."""
 
     def translated(self, candidates: Tensor) -> Tensor:
         return self.ids[candidates[..., : self._length]]
