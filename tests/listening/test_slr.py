@@ -129,7 +129,7 @@ def test_a_step_reads_no_value_back_and_runs_in_mixed_precision(data, make):
     assert all(p.grad.shape == p.shape for p in strategy.parameters() if p.requires_grad)
 
 
-def test_the_reader_gives_the_same_packed_as_with_fixed_shapes(data):
+def test_the_reader_gives_the_same_with_shared_prefixes_as_with_fixed_shapes(data):
     strategy, batch = bound(Listening(), data)
     reader, embedding, tokens = (
         strategy.speaker.listener.reader,
@@ -137,7 +137,7 @@ def test_the_reader_gives_the_same_packed_as_with_fixed_shapes(data):
         batch.targets.flatten(0, 1),
     )
     torch.testing.assert_close(
-        reader.read(embedding, tokens), reader.padded(embedding, tokens, continues(tokens).sum(-1))
+        reader.read(embedding, tokens), reader.fixed_shapes(embedding, tokens, continues(tokens).sum(-1))
     )
 
 

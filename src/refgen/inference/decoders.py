@@ -80,9 +80,9 @@ def _reward(spec: dict[str, Any]) -> rewards.Reward:
     package, _, name = spec["class_path"].rpartition(".")
     require(
         package == rewards.__name__
-        and name in ("Cider", "Bleu", "Meteor", "WeightedSum")
+        and name in ("Cider", "Bleu", "Meteor", "WordMover", "WeightedSum")
         and "run" not in spec.get("init_args", {}),
-        f"--reward {spec['class_path']}: evaluate takes cider, bleu, meteor and sums of them.",
+        f"--reward {spec['class_path']}: evaluate takes cider, bleu, meteor, wmd and sums of them.",
     )
     arguments = dict(spec.get("init_args", {}))
     if "rewards" in arguments:

@@ -11,7 +11,7 @@ def full_precision(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
-def _through_gates(gates: Tensor, cell: Tensor | float) -> State:
+def through_gates(gates: Tensor, cell: Tensor | float) -> State:
     admit, forget, content, emit = full_precision(gates).chunk(4, dim=-1)
     new_cell = admit.sigmoid() * content.tanh() + forget.sigmoid() * cell
     return emit.sigmoid() * new_cell.tanh(), new_cell
@@ -30,7 +30,7 @@ class Decoder(nn.Module):
     def see(self, visual: Tensor) -> State:
         """The state after the visual input at t = 0. The state before it is zero, which spares a product."""
         gates = nn.functional.linear(visual, self.lstm.weight_ih, self.lstm.bias_ih + self.lstm.bias_hh)
-        return _through_gates(gates, 0)
+        return through_gates(gates, 0)
 
     def keep_seeing(self, visual: Tensor) -> tuple[State, Tensor]:
         """A zero state, and the visual input's share of the gates, which is the same at every step."""
@@ -43,7 +43,7 @@ class Decoder(nn.Module):
         if sight is not None:
             lstm, linear = self.lstm, nn.functional.linear
             heard = linear(self.embedding(tokens), lstm.weight_ih, lstm.bias_ih + lstm.bias_hh)
-            return _through_gates(sight[:, None] + heard + linear(state[0], lstm.weight_hh), state[1])
+            return through_gates(sight[:, None] + heard + linear(state[0], lstm.weight_hh), state[1])
         hidden, cell = self.lstm(self.embedding(tokens.flatten()), (state[0].flatten(0, -2), state[1].flatten(0, -2)))
         return hidden.view(*tokens.shape, -1), cell.view(*tokens.shape, -1)
 

@@ -4,10 +4,9 @@ from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_padded_sequence
 
 from refgen.models.config import SpeakerConfig
-from refgen.models.decoder import full_precision
+from refgen.models.decoder import full_precision, through_gates
 from refgen.models.tokens import continues
 
 
@@ -20,22 +19,31 @@ class Reader(nn.LSTM):
     def read(self, embedding: nn.Embedding, sequences: Tensor) -> Tensor:
         """`[..., max_length]` ids in, `[..., hidden_size]` out. An absent sequence gives zeros."""
         tokens = sequences.flatten(0, -2)
-        lengths = continues(tokens).sum(-1)
-        if tokens.device.type == "cpu":  # most positions are padding, and here there is no device to wait for
-            (kept,) = lengths.nonzero(as_tuple=True)
-            states = self.weight_ih_l0.new_zeros(len(tokens), self.hidden_size)
-            if len(kept):
-                packed = pack_padded_sequence(tokens[kept], lengths[kept], batch_first=True, enforce_sorted=False)
-                with torch.autocast("cpu", enabled=False):
-                    states = states.index_copy(0, kept, self(packed._replace(data=embedding(packed.data)))[1][0][0])
-        else:
-            states = self.padded(embedding, tokens, lengths)
-        return states.view(*sequences.shape[:-1], -1)
+        read = self.shared_prefixes if tokens.device.type == "cpu" else self.fixed_shapes
+        return read(embedding, tokens, continues(tokens).sum(-1)).view(*sequences.shape[:-1], -1)
 
-    def padded(self, embedding: nn.Embedding, tokens: Tensor, lengths: Tensor) -> Tensor:
-        """With fixed shapes."""
+    def fixed_shapes(self, embedding: nn.Embedding, tokens: Tensor, lengths: Tensor) -> Tensor:
         last = torch.arange(1, tokens.shape[1] + 1, device=tokens.device) == lengths[:, None]
         return (self(embedding(tokens))[0] * last[..., None]).sum(1)
+
+    def shared_prefixes(self, embedding: nn.Embedding, tokens: Tensor, lengths: Tensor) -> Tensor:
+        """One input product for each distinct word, and one recurrent product for each distinct prefix."""
+        words, tokens = tokens.unique(return_inverse=True)
+        heard = nn.functional.linear(embedding(words), self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
+        hidden = cell = self.weight_hh_l0.new_zeros(1, self.hidden_size)
+        states, nodes, last = [hidden], torch.zeros_like(lengths), torch.zeros_like(lengths)
+        for position in range(int(lengths.max())):
+            alive = lengths > position
+            keys, nodes[alive] = (nodes * len(words) + tokens[:, position])[alive].unique(return_inverse=True)
+            parents, gates = keys // len(words), heard.index_select(0, keys % len(words))
+            if position:
+                distinct, family = parents.unique_consecutive(return_inverse=True)
+                recurrent = nn.functional.linear(hidden.index_select(0, distinct), self.weight_hh_l0)
+                gates = gates + recurrent.index_select(0, family)
+            hidden, cell = through_gates(gates, cell.index_select(0, parents))
+            last = last.where(~alive, nodes + sum(map(len, states)))
+            states.append(hidden)
+        return torch.cat(states).index_select(0, last)
 
 
 class Tower(nn.Sequential):

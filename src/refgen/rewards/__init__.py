@@ -5,5 +5,6 @@ from refgen.rewards.bleu import Bleu
 from refgen.rewards.cider import Cider
 from refgen.rewards.listening import Reinforced, Understood
 from refgen.rewards.meteor import Meteor
+from refgen.rewards.word_mover import WordMover
 
-__all__ = ["Bleu", "Cider", "Context", "Meteor", "Reinforced", "Reward", "Understood", "WeightedSum"]
+__all__ = ["Bleu", "Cider", "Context", "Meteor", "Reinforced", "Reward", "Understood", "WeightedSum", "WordMover"]

@@ -9,6 +9,7 @@ _NAMED: dict[str, tuple[str, dict[str, Any]]] = {
     "cider": ("Cider", {}),
     "meteor": ("Meteor", {}),
     "bleu": ("Bleu", {}),
+    "wmd": ("WordMover", {}),
     "listener": ("Understood", {}),
     "reinforcer": ("Reinforced", {}),
     **{f"bleu_{order}": ("Bleu", {"order": order}) for order in range(1, 5)},
