@@ -1,22 +1,26 @@
-"""Atomic writes, locks, digests and versioned JSON."""
+"""Atomic writes, digests and versioned JSON."""
 
-import codecs
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any
 
-import filelock
-
 from refgen.errors import RefgenError, first_line
+from refgen.locks import LOCK, locked  # noqa: F401 - released under this name
+
+MAX_JSON_NESTING = 100
 
 _PARTIAL = ".partial"
-_LOCK = ".lock"
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_UP_AND_DOWN = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
 def _partial_name(path: Path) -> Path:
@@ -62,23 +66,6 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Be the only writer of `folder`. The system drops the lock when its process dies, however it dies."""
-    lock = filelock.FileLock(folder / _LOCK, timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise RefgenError(f"Another process is writing {folder}. Wait for it, or use another folder.") from None
-    except OSError as error:
-        raise _cannot_write(folder, error) from error
-    try:
-        yield
-    finally:
-        lock.release()
-
-
 def remove_partials(folder: Path) -> None:
     """Delete what killed writers left half-written in `folder`. Hold its lock."""
     for leftover in folder.glob(f".*{_PARTIAL}"):
@@ -89,7 +76,7 @@ def is_vacant(folder: Path) -> bool:
     """Whether `folder` is absent or holds nothing but our own lock and half-written files."""
     if not folder.exists():
         return True
-    return folder.is_dir() and all(p.name == _LOCK or p.suffix == _PARTIAL for p in folder.iterdir())
+    return folder.is_dir() and all(p.name.startswith(LOCK) or p.suffix == _PARTIAL for p in folder.iterdir())
 
 
 def write_text(path: Path, text: str) -> None:
@@ -109,24 +96,38 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode_text(content: bytes, name: str | Path) -> str:
-    """UTF-8 text, or UTF-16 with its byte-order mark, as Windows saves it."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    """UTF-8 text, or UTF-16 as Windows saves it, with or without a byte-order mark."""
     try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
-        raise RefgenError(f"{name} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+        line = content.count(b"\n", 0, error.start) + 1
+        raise RefgenError(f"{name} is not UTF-8 text (line {line}, byte {error.start}). Save it as UTF-8.") from error
 
 
-def parse_json(content: bytes, name: str | Path) -> Any:
+def parse_json(content: bytes | str, name: str | Path, *, first_line_number: int = 1, **options: Any) -> Any:
+    """`options` go to `json.loads`."""
+    text = content if isinstance(content, str) else decode_text(content, name)
+    if _nesting(text) > MAX_JSON_NESTING:
+        raise RefgenError(
+            f"{name} nests lists and objects deeper than the limit of {MAX_JSON_NESTING}. "
+            "Check that it is the right file."
+        )
     try:
-        return json.loads(decode_text(content, name))
+        return json.loads(text, **options)
     except json.JSONDecodeError as error:
         raise RefgenError(
-            f"{name} is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg}). "
-            "If the file was cut short, copy it again."
+            f"{name} is not valid JSON at line {error.lineno + first_line_number - 1}, column {error.colno} "
+            f"({error.msg}). Correct it there or, if the file was cut short, copy it again."
         ) from error
     except (RecursionError, ValueError) as error:
         raise RefgenError(f"{name} cannot be read as JSON ({first_line(error)}). Check the file.") from error
+
+
+def _nesting(text: str) -> int:
+    """The depth of JSON text, found without parsing it."""
+    marks = re.sub(rb"\\.", b"", text.encode(errors="replace")).translate(None, _NOT_STRUCTURE)
+    brackets = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    return max(accumulate(array("b", brackets.translate(_UP_AND_DOWN))), default=0)
 
 
 def check_format(content: Any, newest: int, name: str | Path) -> None:

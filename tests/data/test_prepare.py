@@ -7,11 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from refgen.data.dataset import Dataset
+from refgen.data.coco import CATEGORIES
+from refgen.data.dataset import Dataset, serialise
+from refgen.data.official import RELEASES
+from refgen.data.prepare import with_photos
 from refgen.data.records import Referent
 from refgen.data.refer import read_refer
 from refgen.data.toy import toy_annotations
 from refgen.errors import RefgenError
+from refgen.files import digest
 from support import REAL, archive_content, needs_real_data, snapshot, write_archive
 
 
@@ -24,22 +28,25 @@ def counts(output):
     return {line.split()[0]: tuple(line.split()[1:3]) for line in output.splitlines()[2:]}
 
 
+def sizes(annotations):
+    return {name: (len(split), sum(len(r.references) for r in split)) for name, split in annotations.splits().items()}
+
+
 @needs_real_data
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        (["refcoco.zip"], "42,404/120,624 3,811/10,834 1,975/5,657 1,810/5,095"),
-        (["refcoco+.zip"], "42,278/120,191 3,805/10,758 1,975/5,726 1,798/4,889"),
-        (
-            ["refcoco.zip", "--images", REAL / "images", "--skip-missing-images"],
-            "2,640/7,528 214/608 120/348 119/340",
-        ),
-    ],
-)
-def test_official_counts(cli, tmp_path, arguments, expected):
-    printed = counts(cli("prepare", REAL / arguments[0], *arguments[1:], "--out", tmp_path / "data").out)
-    assert list(printed) == ["train", "val", "testA", "testB"]
-    assert " ".join("/".join(pair) for pair in printed.values()) == expected
+def test_refcoco_has_the_official_counts_and_its_released_fingerprint(refcoco):
+    assert list(sizes(refcoco.annotations).items()) == list(RELEASES["refcoco"].counts.items())
+    assert refcoco.fingerprint == "527757511ace4e23"
+    assert refcoco.annotations.categories == CATEGORIES
+    subset = with_photos(refcoco.annotations, REAL / "images", skip_missing=True)
+    assert list(sizes(subset).values()) == [(2640, 7528), (214, 608), (120, 348), (119, 340)]
+
+
+@needs_real_data
+@pytest.mark.slow
+def test_so_has_refcoco_plus():
+    annotations = read_refer(REAL / "refcoco+.zip")
+    assert sizes(annotations) == RELEASES["refcoco+"].counts
+    assert digest(serialise(annotations)) == "e5d2d3df2091e1ff"
 
 
 def test_zipped_and_unpacked_give_one_data_set_with_every_object(cli, tmp_path, archive):
@@ -54,7 +61,9 @@ def test_zipped_and_unpacked_give_one_data_set_with_every_object(cli, tmp_path, 
     assert datasets[0].split("val")[1] == Referent(3, 11, 1, "val", ("left dog", "dog"))
 
 
-@pytest.mark.parametrize("python2_string", [rb"S'caf\xe9'", rb"S'caf\xc3\xa9'", b"Vcaf\xe9"])
+@pytest.mark.parametrize(
+    "python2_string", [rb"S'caf\xe9'", rb"S'caf\xc3\xa9'", b"Vcaf\xe9", b"S'caf\xe9'"]
+)
 def test_python_2_strings(tmp_path, python2_string):
     refs, instances = archive_content()
     content = pickle.dumps(refs, 0).replace(b"Vleft man", python2_string)

@@ -93,7 +93,7 @@ def test_cider_of_one_referent_is_undefined(cli, toy, score):
     ("rows", "expected"),
     [
         ([{"ref_id": 10**7, "sent": "x"}], "ref_id 10000000 is not in"),
-        ([{"ref_id": 1}], "predictions[0]: 'sent' is missing"),
+        ({"predictions": [{"ref_id": 1}]}, "predictions[0]: 'sent' is missing"),
         ([{"ref_id": 1.5, "sent": "x"}], "'ref_id' is 1.5"),
         ([], "holds no predictions"),
         ("text", "should be an object"),

@@ -1,8 +1,10 @@
 """The prepared data set folder."""
 
+import csv
+import io
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from refgen.files import digest, read_bytes, read_versioned, write_json, write_t
 
 FORMAT = 1
 MANIFEST = "dataset.json"
+REFERENTS = "referents.csv"
 _ANNOTATIONS = "annotations.json"
 
 
@@ -33,6 +36,10 @@ class Dataset:
             f"{path} is not a prepared data set: it has no {MANIFEST}. Make one with: refgen prepare SOURCE --out DATA",
         )
         manifest = read_versioned(path / MANIFEST, FORMAT, ("name", "fingerprint", "toy", "images"))
+        require(
+            isinstance(manifest["images"], str | None),
+            f"{path / MANIFEST} is damaged: 'images' should be a folder or null. Restore it.",
+        )
         images = path / manifest["images"] if manifest["images"] else None
         return cls(path, manifest["name"], manifest["fingerprint"], manifest["toy"], images)
 
@@ -50,13 +57,7 @@ class Dataset:
             f"{file} is cut short or was edited: it does not match its fingerprint. "
             "Restore it, or run refgen prepare into a new folder.",
         )
-        tables = json.loads(content)
-        return Annotations.of(
-            [Photo(*row) for row in tables["photos"]],
-            [Region(key, image, tuple(box), *rest) for key, image, box, *rest in tables["regions"]],
-            [Referent._make([*fields, tuple(texts)]) for *fields, texts in tables["referents"]],
-            dict(tables["categories"]),
-        )
+        return _parse(content)
 
     @cached_property
     def splits(self) -> dict[str, list[Referent]]:
@@ -69,6 +70,17 @@ class Dataset:
             f"{self.path} has no split '{name}'. It has: {', '.join(self.splits)}.{suggestion(name, self.splits)}",
         )
         return self.splits[name]
+
+
+@lru_cache(maxsize=2)  # tables and sweeps open one data set many times
+def _parse(content: bytes) -> Annotations:
+    tables = json.loads(content)
+    return Annotations.of(
+        [Photo(*row) for row in tables["photos"]],
+        [Region(key, image, tuple(box), *rest) for key, image, box, *rest in tables["regions"]],
+        [Referent._make([*fields, tuple(texts)]) for *fields, texts in tables["referents"]],
+        dict(tables["categories"]),
+    )
 
 
 def serialise(annotations: Annotations) -> str:
@@ -88,3 +100,21 @@ def write_dataset(folder: Path, serialised: str, *, name: str, toy: bool, images
     write_text(folder / _ANNOTATIONS, serialised)
     manifest: dict[str, Any] = {"name": name, "fingerprint": digest(serialised), "toy": toy, "images": images}
     write_json(folder / MANIFEST, {"format": FORMAT, **manifest})
+
+
+def remember_images(dataset: Dataset, images: Path) -> None:
+    """Note where the photos are now."""
+    manifest = read_versioned(dataset.path / MANIFEST, FORMAT, ())
+    write_json(dataset.path / MANIFEST, manifest | {"images": str(images.resolve())})
+
+
+def write_referents(folder: Path, annotations: Annotations) -> None:
+    """The object behind each `ref_id`, for whoever writes predictions. refgen never reads it."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["ref_id", "split", "image", "x", "y", "w", "h"])
+    writer.writerows(
+        [r.ref_id, r.split, annotations.photos[r.image_id].file_name, *annotations.regions[r.object_id].box]
+        for r in annotations.referents
+    )
+    write_text(folder / REFERENTS, text.getvalue())

@@ -1,41 +1,76 @@
 """Typed access to the rows of a file that a stranger wrote."""
 
+import math
 import re
 import reprlib
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
-from refgen.data.records import Box
+from refgen.data.limits import check_expression, check_pixels
+from refgen.data.records import Box, Size
 from refgen.errors import RefgenError
 
-_WHOLE_NUMBER = re.compile(r"\s*-?[0-9]{1,18}\s*")
+_WHOLE_NUMBER = re.compile(r"\s*([+-]?[0-9]{1,18})(?:[.,]00?)?\s*")
+_NUMBER = re.compile(r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]([.,])[0-9]{3}")
+# First the separators that leave decimal commas alone.
+_BETWEEN_NUMBERS = re.compile(r"\s*;\s*|,?\s+"), re.compile(r"\s*,\s*")
+_NOT_IN_NAMES = re.compile(r"[\x00-\x1f\ud800-\udfff]")
+_MAX_NAME_BYTES = 1024
+
+
+def bare(name: object) -> str:
+    """A field's name without case, spaces and punctuation, so that `Ref ID` is `ref_id`."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", str(name)).casefold()))
+
+
+@lru_cache(maxsize=1024)
+def matching(keys: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
+    """Those of `keys` that spell one of `names`, in the order of `names`."""
+    spelt = [(bare(key), key) for key in sorted(keys, key=lambda key: key not in names)]
+    return tuple(key for name in dict.fromkeys(map(bare, names)) for spelling, key in spelt if spelling == name)
 
 
 class Row:
     """A mapping and the place where it stands, so that every complaint can name that place."""
 
-    def __init__(self, content: Any, place: str) -> None:
+    def __init__(self, content: Any, place: str, decimal_mark: str = ".") -> None:
         if not isinstance(content, dict):
             raise RefgenError(f"{place} is {reprlib.repr(content)}. It should be an object with named fields.")
         self.content = content
         self.place = place
+        self._decimal_mark = decimal_mark
 
     def has(self, key: str) -> bool:
         return self.content.get(key) is not None
+
+    def key(self, *names: str) -> str:
+        """This row's own spelling of the first of `names` that it has, or else the first name."""
+        return next(iter(matching(tuple(self.content), names)), names[0])
+
+    def filled(self, *names: str) -> str | None:
+        """The like for an optional field, which may be there but blank."""
+        for key in matching(tuple(self.content), names):
+            value = self.content[key]
+            if value is not None and value != "" and not (isinstance(value, float) and math.isnan(value)):
+                return key
+        return None
 
     def wrong(self, key: str, expected: str) -> RefgenError:
         found = f"is {reprlib.repr(self.content[key])}" if key in self.content else "is missing"
         return RefgenError(f"{self.place}: '{key}' {found}. It should be {expected}.")
 
     def integer(self, key: str) -> int:
-        value = self.content.get(key)
-        if (isinstance(value, str) and _WHOLE_NUMBER.fullmatch(value)) or (
-            isinstance(value, float) and value.is_integer()
-        ):
-            value = int(value)
-        if type(value) is not int or abs(value) >= 2**63:
+        value = whole_number(self.content.get(key))
+        if value is None:
             raise self.wrong(key, "a whole number")
         return value
+
+    def optional_integer(self, *names: str) -> int | None:
+        key = self.filled(*names)
+        return self.integer(key) if key else None
 
     def text(self, key: str) -> str:
         value = self.content.get(key)
@@ -43,13 +78,44 @@ class Row:
             raise self.wrong(key, "text")
         return value
 
-    def box(self, key: str) -> Box:
+    def label(self, key: str) -> str:
+        """Text without the spaces around it. A number counts, since exports turn the text `23` into one."""
         value = self.content.get(key)
-        if isinstance(value, (list, tuple)) and len(value) == 4 and all(map(_is_coordinate, value)):
-            x, y, width, height = map(float, value)
-            if width >= 0 and height >= 0:
-                return x, y, width, height
-        raise self.wrong(key, "[x, y, width, height], four numbers with no negative size")
+        return str(value) if type(value) is int else self.text(key).strip()
+
+    def expression(self, key: str) -> str:
+        return check_expression(self.label(key), self.place)
+
+    def file_name(self, key: str) -> str:
+        name = self.label(key)
+        if not name or _NOT_IN_NAMES.search(name) or len(name.encode()) > _MAX_NAME_BYTES:
+            raise self.wrong(key, "the name of a photo's file")
+        return name
+
+    def size(self, width: str, height: str) -> Size:
+        for side in (width, height):
+            if self.integer(side) < 1:
+                raise self.wrong(side, "at least 1")
+        size = self.integer(width), self.integer(height)
+        check_pixels(size, f"{self.place}: the photo")
+        return size
+
+    def box(self, key: str) -> Box:
+        """Four numbers in one field, as a list or as text."""
+        value = self.content.get(key)
+        if isinstance(value, str):
+            options = (pattern.split(value.strip("[]() \t\r\n")) for pattern in _BETWEEN_NUMBERS)
+            value = next((parts for parts in options if len(parts) == 4), None)
+        expected = "four numbers, such as [x, y, width, height]"
+        if not isinstance(value, (list, tuple)) or len(value) != 4:
+            raise self.wrong(key, expected)
+        a, b, c, d = (self._coordinate(item, key, expected) for item in value)
+        return a, b, c, d
+
+    def box_in(self, keys: Sequence[str]) -> Box:
+        """Four numbers in four fields."""
+        a, b, c, d = (self._coordinate(self.content.get(key), key, "a number") for key in keys)
+        return a, b, c, d
 
     def rows(self, key: str) -> Iterator["Row"]:
         value = self.content.get(key)
@@ -57,6 +123,19 @@ class Row:
             raise self.wrong(key, "a list")
         return (Row(item, f"{self.place}, {key}[{index}]") for index, item in enumerate(value))
 
+    def _coordinate(self, value: Any, key: str, expected: str) -> float:
+        if isinstance(value, str) and _NUMBER.fullmatch(text := value.strip().replace("−", "-")):
+            if (match := _MAYBE_THOUSANDS.fullmatch(text)) and match[1] != self._decimal_mark:
+                raise self.wrong(key, f"written with no thousands separator: {text} can be read in two ways")
+            value = float(text.replace(",", "."))
+        if type(value) not in (int, float) or not abs(value) < 1e9:  # NaN fails too
+            raise self.wrong(key, expected)
+        return float(value)
 
-def _is_coordinate(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1e9  # false for NaN too
+
+def whole_number(value: Any) -> int | None:
+    if isinstance(value, str) and (match := _WHOLE_NUMBER.fullmatch(value)):
+        value = int(match[1])
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and abs(value) < 2**63 else None

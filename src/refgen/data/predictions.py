@@ -1,16 +1,21 @@
-"""Prediction files, in the field's format: `{"predictions": [{"ref_id": 7, "sent": "left guy"}]}`."""
+"""Prediction files. We write the field's format, `{"predictions": [{"ref_id": 7, "sent": "left guy"}]}`."""
 
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from refgen.data.fields import Row
+from refgen.data.documents import read_document
+from refgen.data.fields import Row, matching, whole_number
 from refgen.errors import require
-from refgen.files import check_format, parse_json, read_bytes, write_json
+from refgen.files import check_format, write_json
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+
+_ID = ("ref_id", "referent_id", "id")
+_TEXT = ("sent", "prediction", "pred", "hypothesis", "output", "expression", "sentence", "caption", "text", "sents")
 
 
 @dataclass(frozen=True)
@@ -26,17 +31,48 @@ def write_predictions(path: Path, predictions: Predictions) -> None:
     write_json(path, {"refgen": {"format": FORMAT, **predictions.origin}, "predictions": rows}, indent=None)
 
 
+class _Object(dict[str, Any]):
+    """A JSON object that remembers the keys which it gave twice."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.pairs = pairs
+
+
 def read_predictions(path: Path) -> Predictions:
-    """Read the field's format, or its bare list. The last row of a repeated id counts."""
-    content = parse_json(read_bytes(path), path)
-    file = Row({"predictions": content} if isinstance(content, list) else content, str(path))
-    rows = [(row.integer("ref_id"), row.text("sent")) for row in file.rows("predictions")]
+    """Read the field's format, rows in any file format, or a mapping from id to text. A repeated id's last counts."""
+    document = read_document(path, _is_header, "ref_id and sent", object_pairs_hook=_Object)
+    rows = _rows_in(document) if isinstance(document, Row) else document
     require(rows, f"{path} holds no predictions. Check that it is the right file.")
-    expressions = dict(rows)
+    expressions = {row.integer(row.key(*_ID)): _expression(row) for row in rows}
+    if len(texts := matching(tuple(rows[0].content), _TEXT)) > 1:
+        log.warning("%s has the fields %s. Reading '%s' as the prediction.", path, " and ".join(texts), texts[0])
     if repeats := len(rows) - len(expressions):
         log.warning("%s: %d rows repeat an earlier ref_id. The last of each counts.", path, repeats)
-    if not file.has("refgen"):
+    if not (isinstance(document, Row) and document.has("refgen")):
         return Predictions(expressions)
-    origin = file.content["refgen"]
+    origin = document.content["refgen"]
     check_format(origin, FORMAT, path)
     return Predictions(expressions, {key: str(value) for key, value in origin.items() if key != "format"})
+
+
+def _is_header(names: tuple[str, ...]) -> bool:
+    return bool(matching(names, _ID) and matching(names, _TEXT))
+
+
+def _rows_in(document: Row) -> list[Row]:
+    if _is_header(tuple(document.content)):  # JSON Lines of one line
+        return [document]
+    key = document.key("predictions")
+    mapping = document.content.get(key, document.content)
+    if isinstance(mapping, _Object) and (not mapping or any(whole_number(name) is not None for name in mapping)):
+        return [Row({"ref_id": name, "sent": text}, f"{document.place}, key {name!r}") for name, text in mapping.pairs]
+    return list(document.rows(key))
+
+
+def _expression(row: Row) -> str:
+    key = row.key(*_TEXT)
+    value = row.content.get(key)
+    if isinstance(value, list) and len(value) == 1:  # as pycocoevalcap takes them
+        row = Row({key: value[0]}, row.place)
+    return row.expression(key)

@@ -4,9 +4,12 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
-from refgen.data.dataset import MANIFEST, Dataset, serialise, write_dataset
+from refgen.data.dataset import MANIFEST, Dataset, remember_images, serialise, write_dataset, write_referents
+from refgen.data.photos import is_file
 from refgen.data.records import Annotations
-from refgen.data.refer import read_refer
+from refgen.data.refer import is_archive, read_refer
+from refgen.data.rows import SUFFIXES, read_rows
+from refgen.data.splits import report_shared_objects
 from refgen.data.toy import draw_scenes, toy_annotations
 from refgen.errors import require
 from refgen.files import atomic_folder, digest, is_vacant
@@ -17,7 +20,10 @@ TOY = "toy"
 
 
 def source_name(source: str) -> str:
-    return source if source == TOY else Path(source).resolve().name.removesuffix(".zip")
+    if source == TOY:
+        return source
+    path = Path(source).resolve()
+    return path.stem if path.suffix.lower() in SUFFIXES and not path.is_dir() else path.name.removesuffix(".zip")
 
 
 def prepare(
@@ -27,19 +33,24 @@ def prepare(
     images: Path | None = None,
     skip_missing_images: bool = False,
     split_by: str | None = None,
+    split: str | None = None,
+    box_format: str | None = None,
 ) -> Dataset:
-    """Write a data set to `out`. If the same annotations are there already, they stay."""
-    require(
-        len(sources) == 1,
-        f"A RefCOCO archive is a whole data set, and {len(sources)} were given. Prepare each into its own folder.",
-    )
+    """Write a data set to `out`. If the same annotations are there already, they stay.
+
+    `split` is for rows that have none, and `box_format` is one of `BOX_FORMATS`.
+    """
+    require(sources, "Give at least one source of annotations.")
     require(images or not skip_missing_images, "--skip-missing-images needs --images DIR.")
-    source, toy = sources[0], sources[0] == TOY
+    require(not images or images.is_dir(), f"--images {images} is not a folder. Give the folder that holds the photos.")
+    toy = TOY in sources
     require(not (toy and images), "The toy scenes draw their own images. Leave out --images.")
-    annotations = toy_annotations() if toy else read_refer(Path(source), split_by)
-    name, photos = source_name(source), len(annotations.photos)
+    annotations = _read(sources, images, split_by, split, box_format)
+    name = source_name(sources[0]) if len(sources) == 1 else out.resolve().name
+    report_shared_objects(annotations, name)
+    photos = len(annotations.photos)
     if images:
-        annotations = _with_photos(annotations, images, skip_missing_images)
+        annotations = with_photos(annotations, images, skip_missing_images)
         name += "-subset" if len(annotations.photos) < photos else ""
     serialised = serialise(annotations)
     stored_images = "images" if toy else str(images.resolve()) if images else None
@@ -51,20 +62,41 @@ def prepare(
             f"{out} holds other annotations, which runs may depend on. Prepare into a new folder.",
         )
         if images and existing.images != images.resolve():
-            write_dataset(out, serialised, name=existing.name, toy=toy, images=stored_images)
+            remember_images(existing, images)
     else:
         require(is_vacant(out), f"{out} exists and is not a data set. Prepare into a new or empty folder.")
         with atomic_folder(out) as folder:
             if toy:
                 draw_scenes(annotations, folder / "images")
             write_dataset(folder, serialised, name=name, toy=toy, images=stored_images)
+            write_referents(folder, annotations)
     return Dataset.open(out)
 
 
-def _with_photos(annotations: Annotations, images: Path, skip_missing: bool) -> Annotations:
-    require(images.is_dir(), f"--images {images} is not a folder. Give the folder that holds the photos.")
+def _read(
+    sources: Sequence[str], images: Path | None, split_by: str | None, split: str | None, box_format: str | None
+) -> Annotations:
+    for source in sources:
+        require(
+            source == TOY or Path(source).exists(),
+            f"{source} does not exist. Give a RefCOCO archive, its folder, files of rows, or the word toy. "
+            "refgen fetch downloads refcoco and refcoco+.",
+        )
+    whole = [source for source in sources if source == TOY or is_archive(Path(source))]
+    if not whole:
+        require(not split_by, "--split-by chooses among the refs files of a RefCOCO archive. Did you mean --split?")
+        return read_rows([Path(source) for source in sources], images, split, box_format)
+    require(
+        len(sources) == 1,
+        f"{whole[0]} is a whole data set, and {len(sources)} sources were given. Prepare each into its own folder.",
+    )
+    require(not split, f"{whole[0]} has its own splits. Leave out --split.")
+    return toy_annotations() if whole[0] == TOY else read_refer(Path(whole[0]), split_by, box_format)
+
+
+def with_photos(annotations: Annotations, images: Path, skip_missing: bool) -> Annotations:
     photos = annotations.photos.values()
-    missing = [photo for photo in photos if not (images / photo.file_name).is_file()]
+    missing = [photo for photo in photos if not is_file(images / photo.file_name)]
     if not missing:
         return annotations
     kept = annotations.on_images(annotations.photos.keys() - {photo.id for photo in missing})

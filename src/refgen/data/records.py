@@ -7,7 +7,16 @@ from typing import NamedTuple
 Box = tuple[float, float, float, float]
 """x, y, width and height, in pixels of the annotated image size."""
 
-_SPLIT_ORDER = {"train": 0, "val": 1}
+Size = tuple[int, int]
+"""Width and height."""
+
+UNKNOWN_SIZE = (0, 0)
+"""That of a photo which its annotations do not measure. Such data can only be scored against."""
+
+
+def split_order(name: str) -> tuple[int, str]:
+    """train, val, then the others in alphabetical order."""
+    return {"train": 0, "val": 1}.get(name, 2), name
 
 
 class Photo(NamedTuple):
@@ -15,6 +24,10 @@ class Photo(NamedTuple):
     file_name: str
     width: int
     height: int
+
+    @property
+    def size(self) -> Size:
+        return self.width, self.height
 
 
 class Region(NamedTuple):
@@ -67,8 +80,8 @@ class Annotations:
         )
 
     def splits(self) -> dict[str, list[Referent]]:
-        """Referents by split: train, val, then the others in alphabetical order."""
+        """Referents by split, in `split_order`."""
         grouped: dict[str, list[Referent]] = {}
         for referent in self.referents:
             grouped.setdefault(referent.split, []).append(referent)
-        return dict(sorted(grouped.items(), key=lambda item: (_SPLIT_ORDER.get(item[0], 2), item[0])))
+        return dict(sorted(grouped.items(), key=lambda item: split_order(item[0])))

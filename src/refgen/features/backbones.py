@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from refgen.data.records import Annotations, Photo, Region
+from refgen.data.records import UNKNOWN_SIZE, Annotations, Box, Photo, Region, Size
 from refgen.errors import require
 from refgen.features.images import ImageLoader, region_view, whole_view
 from refgen.files import digest, read_bytes
@@ -14,6 +15,15 @@ from refgen.files import digest, read_bytes
 DEFAULT_BACKBONE = "resnet152.tv_in1k"
 LABELS = "labels"
 THUMBNAIL = "thumbnail"
+
+
+def _known_size(photo: Photo) -> Size:
+    require(
+        photo.size != UNKNOWN_SIZE,
+        f"The data set does not know the size of {photo.file_name}, so it can only be scored against. "
+        "Run refgen prepare with --images DIR into a new folder.",
+    )
+    return photo.size
 
 
 class Backbone(ABC):
@@ -53,12 +63,13 @@ class PixelBackbone(Backbone):
         return [digest(pixels, repr(tuple(map(float, region.box)))) if region else pixels for region in regions]
 
     def inputs(self, photo: Photo, regions: Sequence[Region | None]) -> np.ndarray:
-        image = self._loader.load(self.folder / photo.file_name, (photo.width, photo.height))
+        image = self._loader.load(self.folder / photo.file_name, _known_size(photo))
+        return self.views(image, [region.box if region else None for region in regions])
+
+    def views(self, image: Image.Image, boxes: Sequence[Box | None]) -> np.ndarray:
+        """`inputs` for a photo that is in memory."""
         return np.stack(
-            [
-                region_view(image, region.box, self.side, self.fill) if region else whole_view(image, self.side)
-                for region in regions
-            ]
+            [region_view(image, box, self.side, self.fill) if box else whole_view(image, self.side) for box in boxes]
         )
 
 
@@ -85,6 +96,8 @@ class Labels(Backbone):
             annotations.categories,
             "The labels backbone needs categories, and this data set has none. Use a backbone that sees pixels.",
         )
+        for photo in annotations.photos.values():
+            _known_size(photo)
         self.fingerprint = digest(LABELS, *annotations.categories.values())
         self._column = {key: column for column, key in enumerate(annotations.categories)}
         self._present: dict[int, set[int | None]] = {key: set() for key in annotations.photos}

@@ -1,6 +1,5 @@
 """The one image loader, and the two views of a photo that a backbone sees."""
 
-import io
 import logging
 import math
 import threading
@@ -9,33 +8,51 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from refgen.data.records import Box
-from refgen.errors import RefgenError, first_line
-from refgen.files import read_bytes
+from refgen.data.limits import check_pixels
+from refgen.data.photos import QUARTER_TURNS, open_photo, orientation
+from refgen.data.records import Box, Size
+from refgen.errors import RefgenError
 
 log = logging.getLogger(__name__)
 
+_UNDO_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
+
 
 class ImageLoader:
-    """Gives RGB images at their annotated size, and says once if it had to resize. Threads may share one.
+    """Gives RGB images at their annotated size. Threads may share one, and it gives each notice once.
 
     EXIF rotation is ignored: COCO's boxes refer to the pixels as they are stored.
     """
 
     def __init__(self) -> None:
-        self._notice = threading.Lock()
+        # Never released, so only the first caller gets each.
+        self._resize_notice, self._rotation_notice = threading.Lock(), threading.Lock()
 
-    def load(self, path: Path, size: tuple[int, int] | None = None) -> Image.Image:
-        content = read_bytes(path)
-        try:
-            with Image.open(io.BytesIO(content)) as stored:
-                image = _to_rgb(stored)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            cause = "no known format" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
-            raise RefgenError(f"{path} is not a whole image ({cause}). Copy it again.") from error
+    def load(self, path: Path, size: Size | None = None) -> Image.Image:
+        image, turn = load_stored(path)
+        if size and turn in QUARTER_TURNS and image.size != size == image.size[::-1]:
+            raise RefgenError(
+                f"{path} is stored as {image.width}×{image.height} with an EXIF rotation, and was annotated as a "
+                "viewer shows it. Boxes refer to the stored pixels: save the photo upright."
+            )
+        if turn != 1 and self._rotation_notice.acquire(blocking=False):
+            log.warning(
+                "%s has an EXIF rotation. It is ignored, here and in any other photo: boxes refer to the stored "
+                "pixels. If they were drawn in a viewer, save the photos upright.",
+                path,
+            )
         if size is None or image.size == size:
             return image
-        if self._notice.acquire(blocking=False):  # never released, so only the first caller gets it
+        check_pixels(size, f"The annotated size of {path}")
+        if self._resize_notice.acquire(blocking=False):
             log.warning(
                 "%s is %d×%d but was annotated at %d×%d. It and any other resized copies are scaled back, "
                 "so the boxes fit, but lost detail stays lost.",
@@ -44,9 +61,22 @@ class ImageLoader:
         return image.resize(size, Image.Resampling.BILINEAR)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def load_stored(path: Path) -> tuple[Image.Image, int]:
+    """The pixels as they are stored, in RGB, and the EXIF orientation."""
+    with open_photo(path) as stored:
+        turn = orientation(stored)
+        image = to_rgb(stored)
+        if stored.format == "TIFF" and turn != 1:  # the one format that Pillow turns upright by itself
+            image = image.transpose(_UNDO_ORIENTATION[turn])
+    return image, turn
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Transparency is dropped."""
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        image = Image.fromarray((np.asarray(image).astype(np.int32).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode == "P" and "transparency" in image.info:  # Pillow warns of the direct way
+        image = image.convert("RGBA")
     return image.convert("RGB")
 
 

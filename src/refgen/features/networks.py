@@ -24,7 +24,7 @@ class Network(PixelBackbone):
 
     def __init__(self, name: str, folder: Path, weights: Path | None = None, device: str = "auto") -> None:
         self.device = choose_device(device)
-        model = _create(name, weights).eval()
+        model = create_network(name, weights).eval()
         config = timm.data.resolve_model_data_config(model)
         fixed = model.pretrained_cfg.get("fixed_input_size")  # type: ignore[union-attr,operator]
         mean, std = (255 * torch.tensor(config[key], device=self.device) for key in ("mean", "std"))
@@ -49,7 +49,7 @@ class Network(PixelBackbone):
         return torch.cat(outputs).cpu().numpy()
 
 
-def _create(name: str, weights: Path | None) -> nn.Module:
+def create_network(name: str, weights: Path | None = None) -> nn.Module:
     known = [*timm.list_pretrained(), *timm.list_models(), LABELS, THUMBNAIL]
     require(
         name in known,

@@ -2,8 +2,11 @@
 
 import contextlib
 import importlib.util
+import os
 import queue
+import re
 import shutil
+import signal
 import subprocess
 import tempfile
 import threading
@@ -26,6 +29,7 @@ _JAVA_OPTIONS = (
     "-Duser.language=en",  # or some locales print decimal commas
     "-Duser.country=US",
 )
+_COUNTS = re.compile(r"[0-9.]+( [0-9.]+)+")
 
 
 class MeteorError(RefgenError):
@@ -83,11 +87,18 @@ class MeteorProcess:
             self._stop()
             self._process = None
 
+    def statistics(self, pairs: Sequence[Pair]) -> list[str]:
+        """For each pair, the counts that its score and the corpus's are computed from: numbers a space apart."""
+        questions = [" ||| ".join(["SCORE", *map(_clean, refs), _clean(text)]) for text, refs in pairs]
+        answers = self._ask(questions, len(pairs))
+        for answer in answers:
+            if not _COUNTS.fullmatch(answer):
+                raise self._fail(f"its answer is no number ({answer[:80]!r})")
+        return answers
+
     def score(self, pairs: Sequence[Pair]) -> tuple[float, list[float]]:
         """The corpus score, which is not a mean, and each pair's own."""
-        questions = [" ||| ".join(["SCORE", *map(_clean, refs), _clean(text)]) for text, refs in pairs]
-        statistics = self._ask(questions, len(pairs))
-        answers = self._ask([" ||| ".join(["EVAL", *statistics])], len(pairs) + 1)
+        answers = self._ask([" ||| ".join(["EVAL", *self.statistics(pairs)])], len(pairs) + 1)
         try:
             scores = [float(answer) for answer in answers]
         except ValueError as error:
@@ -142,6 +153,9 @@ def _read_lines(pipe: IO[bytes], lines: "queue.SimpleQueue[bytes]") -> None:
 
 
 def _stop(process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> None:
+    if hasattr(os, "killpg") and process.poll() is None:
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)  # `java` is often a script that starts the real one
     process.kill()
     process.wait()
     errors.close()

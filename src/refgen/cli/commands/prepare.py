@@ -4,15 +4,28 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from refgen.cli import options
+from refgen.data.boxes import BOX_FORMATS
 
 SUMMARY = "read annotations into a data set folder"
 
+_SOURCES = "a RefCOCO archive or its folder; files of rows (parquet, JSON, JSON Lines, CSV, TSV) or their folder; toy"
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a RefCOCO archive, its folder, or toy")
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=_SOURCES)
     parser.add_argument("--out", type=Path, required=True, metavar="DATA")
     options.add_images(parser, skip=True)
-    parser.add_argument("--split-by", metavar="NAME", help="read refs(NAME).p (default: unc, or the only one)")
+    parser.add_argument("--split-by", metavar="NAME", help="read refs(NAME).p (default: unc, umd, or the only one)")
+    parser.add_argument(
+        "--split", metavar="NAME", help="the split of rows that have none (default: from the file name)"
+    )
+    add_box_format(parser)
+
+
+def add_box_format(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--box-format", choices=BOX_FORMATS, metavar="FORMAT", help=f"{', '.join(BOX_FORMATS)} (default: xywh)"
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -25,5 +38,7 @@ def run(arguments: Namespace) -> None:
         images=arguments.images,
         skip_missing_images=arguments.skip_missing_images,
         split_by=arguments.split_by,
+        split=arguments.split,
+        box_format=arguments.box_format,
     )
     print(counts_table(dataset))

@@ -1,0 +1,99 @@
+"""Box conventions. Everything past the readers is x, y, width and height in pixels."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from refgen.data.records import UNKNOWN_SIZE, Box, Size
+from refgen.errors import RefgenError, require
+
+log = logging.getLogger(__name__)
+
+FRACTIONS = "-fractions"
+_LAYOUTS: dict[str, Callable[[float, float, float, float], Box]] = {
+    "xywh": lambda x, y, w, h: (x, y, w, h),
+    "xyxy": lambda left, top, right, bottom: (left, top, right - left, bottom - top),
+    "cxcywh": lambda x, y, w, h: (x - w / 2, y - h / 2, w, h),
+}
+BOX_FORMATS = (*_LAYOUTS, *(layout + FRACTIONS for layout in _LAYOUTS))
+_SLACK = 0.02  # of the side, and a pixel more: annotators do draw a little over the edge
+
+
+def settle_boxes(
+    boxes: Sequence[Box], sizes: Sequence[Size], place: Callable[[int], str], told: str | None, usual: str = "xywh"
+) -> list[Box]:
+    """The boxes of one file as xywh. Unless `told` a format, refuse ones that fit only another than the `usual`.
+
+    `place` says where the box with an index stands.
+    """
+    require(told in (None, *BOX_FORMATS), f"There is no box format '{told}'. Use one of: {', '.join(BOX_FORMATS)}.")
+    if not told and any(map(any, boxes)) and all(abs(value) <= 1 + _SLACK for box in boxes for value in box):
+        layouts = [name for name in _LAYOUTS if all(_fits(_LAYOUTS[name](*box), (1, 1), 0) for box in boxes)]
+        options = " or ".join(name + FRACTIONS for name in ([usual] if usual != "xywh" else layouts or [usual]))
+        raise RefgenError(
+            f"{place(0)}: the box {_show(boxes[0])} is at most 1 throughout, as all are, so they look like fractions "
+            f"of the photo. Add --box-format {options}, or --box-format {usual} if they are pixels."
+        )
+    chosen = told or usual
+    if chosen.endswith(FRACTIONS) and UNKNOWN_SIZE in sizes:
+        raise RefgenError(
+            f"{place(sizes.index(UNKNOWN_SIZE))}: a box in fractions needs its photo's size. "
+            "Add --images DIR, or image_width and image_height."
+        )
+    settled = [_as_xywh(box, size, chosen) for box, size in zip(boxes, sizes, strict=True)]
+    misfits = [index for index, box in enumerate(settled) if not _fits(box, sizes[index])]
+    if not misfits:
+        return settled
+
+    first = misfits[0]
+    if not told and all(_fits(_as_xywh(box, size, "xyxy"), size) for box, size in zip(boxes, sizes, strict=True)):
+        raise RefgenError(
+            f"{place(first)}: the box {_show(boxes[first])} leaves its {_show_size(sizes[first])} photo as xywh "
+            f"({len(misfits):,} of {len(boxes):,} do), and all fit as xyxy. "
+            "Add --box-format xyxy, or --box-format xywh if they do overhang."
+        )
+    for index in misfits:
+        require(
+            min(settled[index][2:]) >= 0,
+            f"{place(index)}: the box {_show(boxes[index])} has a negative size as {chosen}. "
+            "Correct it, or give another --box-format.",
+        )
+    log.warning(
+        "%s: as %s, the box %s reaches well outside its %s photo (%d of %d do). Only the part inside is seen.",
+        *(place(first), chosen, _show(boxes[first]), _show_size(sizes[first]), len(misfits), len(boxes)),
+    )
+    return settled
+
+
+def require_overlap(box: Box, size: Size, place: str) -> None:
+    x, y, width, height = box
+    if size != UNKNOWN_SIZE and (x > size[0] or y > size[1] or x + width < 0 or y + height < 0):
+        raise RefgenError(
+            f"{place}: the box {_show(box)}, as xywh, lies wholly outside its {_show_size(size)} photo. "
+            "Check the box, its format and the photo's size."
+        )
+
+
+def _as_xywh(box: Box, size: Size, name: str) -> Box:
+    if name == "xywh":
+        return box
+    x, y, w, h = _LAYOUTS[name.removesuffix(FRACTIONS)](*box)
+    across, down = size if name.endswith(FRACTIONS) else (1, 1)
+    # Rounded, so that 0.3 − 0.1 is the 0.2 which an xywh file would give. Adding 0 turns −0 into 0.
+    return round(x * across, 6) + 0, round(y * down, 6) + 0, round(w * across, 6) + 0, round(h * down, 6) + 0
+
+
+def _fits(box: Box, size: Size, pixel: int = 1) -> bool:
+    x, y, width, height = box
+    if width < 0 or height < 0:
+        return False
+    across, down = _SLACK * size[0] + pixel, _SLACK * size[1] + pixel
+    inside = x >= -across and y >= -down and x + width <= size[0] + across and y + height <= size[1] + down
+    return inside or size == UNKNOWN_SIZE
+
+
+def _show(box: Box) -> str:
+    return "[" + ", ".join(f"{value:g}" for value in box) + "]"
+
+
+def _show_size(size: Size) -> str:
+    return f"{size[0]}×{size[1]}"

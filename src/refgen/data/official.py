@@ -1,0 +1,217 @@
+"""RefCOCO and RefCOCO+ by name: where they are published, what they must hold, and getting what is missing."""
+
+import logging
+import os
+import re
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from refgen.data.dataset import MANIFEST, Dataset, remember_images
+from refgen.data.download import Downloader
+from refgen.data.photos import open_photo
+from refgen.data.prepare import prepare, source_name, with_photos
+from refgen.data.records import Annotations
+from refgen.data.refer import read_refer
+from refgen.errors import RefgenError, require
+from refgen.locks import locked
+
+log = logging.getLogger(__name__)
+
+MIRRORS = "REFGEN_MIRRORS"
+"""The variable whose addresses, with spaces between, replace all of those below."""
+
+_UNC = "https://bvisionweb1.cs.unc.edu/licheng/referit/data/"
+_PHOTO_HOSTS = ("https://s3.amazonaws.com/images.cocodataset.org/", "http://images.cocodataset.org/")
+_PHOTOS = "train2014"
+_PHOTO_NAME = re.compile(r"\w[\w.-]*")
+_BYTES_PER_PHOTO = 165_000  # the mean of COCO's training photos, rounded up
+_THREADS = 8
+_FAILURES_BEFORE_STOPPING = 16
+
+
+@dataclass(frozen=True)
+class Release:
+    snapshot: str
+    """The time of the Internet Archive's copy."""
+    counts: dict[str, tuple[int, int]]
+    """Objects and expressions in each of UNC's splits."""
+
+
+RELEASES = {
+    "refcoco": Release(
+        "20220413011718",
+        {"train": (42_404, 120_624), "val": (3_811, 10_834), "testA": (1_975, 5_657), "testB": (1_810, 5_095)},
+    ),
+    "refcoco+": Release(
+        "20220413011656",
+        {"train": (42_278, 120_191), "val": (3_805, 10_758), "testA": (1_975, 5_726), "testB": (1_798, 4_889)},
+    ),
+}
+
+
+def is_official(source: str) -> bool:
+    """Whether `source` names a data set to download. A file or folder of that name comes first."""
+    return source.lower() in RELEASES and not Path(source).exists()
+
+
+def obtain(
+    source: str,
+    folder: Path,
+    *,
+    images: Path | None = None,
+    skip_missing_images: bool = False,
+    split_by: str | None = None,
+    box_format: str | None = None,
+) -> Dataset:
+    """The data set that `source` is or names, downloaded and prepared under `folder` if that is still to do."""
+    if (Path(source) / MANIFEST).is_file():
+        return Dataset.open(source)
+    official = is_official(source)
+    name = source.lower() if official else source_name(source)
+    out = folder / "-".join(filter(None, [name, split_by, "subset" if skip_missing_images else None]))
+    require(not images or images.is_dir(), f"--images {images} is not a folder. Give the folder that holds the photos.")
+    if official and (out / MANIFEST).is_file() and not skip_missing_images:
+        dataset = Dataset.open(out)
+        if not split_by:
+            _check_counts(dataset.annotations, name, out)
+        if not images or dataset.images == images.resolve():
+            return dataset
+        with_photos(dataset.annotations, images, skip_missing=False)
+        remember_images(dataset, images)
+        return Dataset.open(out)
+    return prepare(
+        [str(fetch_archive(name, folder)) if official else source],
+        out,
+        images=images,
+        skip_missing_images=skip_missing_images,
+        split_by=split_by,
+        box_format=box_format,
+    )
+
+
+def fetch_archive(name: str, folder: Path) -> Path:
+    """`folder/downloads/<name>.zip`, checked against the official counts. One that is there already is used."""
+    path = folder / "downloads" / f"{name}.zip"
+
+    def check(file: Path) -> None:
+        _check_counts(read_refer(file, "unc"), name, file)
+
+    with locked(path.parent, wait=True):
+        if path.exists():
+            check(path)
+        else:
+            archived = f"https://web.archive.org/web/{RELEASES[name].snapshot}"
+            _download_archive(_mirrors() or [f"{archived}/{_UNC}", f"{archived}id_/{_UNC}", _UNC], path, check)
+    return path
+
+
+def _download_archive(places: list[str], path: Path, check: Callable[[Path], None]) -> None:
+    log.info("Downloading %s (about 50 MB) to %s.", path.name, path.parent)
+    with Downloader(places) as downloader, tqdm(desc=path.name, unit="B", unit_scale=True, mininterval=1) as bar:
+
+        def progress(done: int, total: int | None) -> None:
+            if total != bar.total or done < bar.n:
+                bar.reset(total)
+            bar.update(done - bar.n)
+
+        try:
+            downloader.get(path.name, path, check, progress)
+        except RefgenError as error:
+            raise RefgenError(
+                f"{error} Run this again to resume, put a copy at {path}, or set {MIRRORS} to a server that has it."
+            ) from error
+
+
+def photos_for(source: str, dataset: Dataset, folder: Path) -> Path | None:
+    """The folder of the data set's photos. Those of one that `source` names are downloaded under `folder`."""
+    own = folder / "downloads" / _PHOTOS
+    # From inside `folder`, the name is also the path of the data set that was made of it.
+    named = is_official(source) or (source in RELEASES and own.with_name(f"{source}.zip").exists())
+    if not named or (dataset.images and dataset.images != own.resolve() and dataset.images.is_dir()):
+        return dataset.images
+    annotations = dataset.annotations
+    _fetch_photos(sorted({annotations.photos[r.image_id].file_name for r in annotations.referents}), own)
+    if dataset.images != own.resolve():
+        remember_images(dataset, own)
+    return own
+
+
+def _fetch_photos(names: list[str], folder: Path) -> None:
+    for name in names:
+        require(
+            _PHOTO_NAME.fullmatch(name),
+            f"The annotations name the photo '{name}', which is no plain file name and could be written outside "
+            f"{folder}. Get them again from a source you trust.",
+        )
+    missing = [name for name in names if not (folder / name).is_file()]
+    if not missing:
+        return
+    needed = len(missing) * _BYTES_PER_PHOTO
+    log.info(
+        "Downloading %s of %s photos (about %s) to %s. If you have COCO's %s, stop and give it as IMAGES or --images.",
+        *(f"{len(missing):,}", f"{len(names):,}", _in_units(needed), folder, _PHOTOS),
+    )
+    with locked(folder, wait=True):
+        free = shutil.disk_usage(folder).free
+        require(
+            free > needed, f"{folder} has only {_in_units(free)} free. Make room, or choose another ROOT or --root."
+        )
+        failures = _fetch_each([name for name in missing if not (folder / name).is_file()], folder)
+    if failures:
+        left = sum(not (folder / name).is_file() for name in missing)
+        raise RefgenError(
+            f"{failures[0]} {left:,} photos are still missing, and the others are kept. Run this again, "
+            f"set {MIRRORS} to a server that has them, or give a copy as IMAGES or --images."
+        )
+
+
+def _fetch_each(names: list[str], folder: Path) -> list[RefgenError]:
+    failures = []
+    with Downloader(_mirrors() or _PHOTO_HOSTS) as downloader, ThreadPoolExecutor(_THREADS) as pool:
+        try:
+            jobs = [pool.submit(downloader.get, f"{_PHOTOS}/{name}", folder / name, _check_photo) for name in names]
+            for job in tqdm(as_completed(jobs), desc=_PHOTOS, total=len(jobs), unit=" photos", mininterval=1):
+                try:
+                    job.result()
+                except RefgenError as error:
+                    failures.append(error)
+                    if len(failures) == _FAILURES_BEFORE_STOPPING:
+                        break
+        finally:
+            downloader.close()
+            pool.shutdown(cancel_futures=True)
+    return failures
+
+
+def _check_photo(path: Path) -> None:
+    with open_photo(path) as image:
+        image.draft("RGB", (1, 1))  # reads all of a JPEG, at a fraction of the cost
+        image.load()
+
+
+def _check_counts(annotations: Annotations, name: str, path: Path) -> None:
+    found = {
+        split: (len(referents), sum(len(referent.references) for referent in referents))
+        for split, referents in annotations.splits().items()
+    }
+    expected = RELEASES[name].counts
+    for split in {**expected, **found}:
+        has, should = found.get(split, (0, 0)), expected.get(split, (0, 0))
+        require(
+            has == should,
+            f"{path} is not the official {name}: {split} has {has[0]:,} objects and {has[1]:,} expressions, "
+            f"not {should[0]:,} and {should[1]:,}. Move it away, or give its path to use it as it is.",
+        )
+
+
+def _mirrors() -> list[str]:
+    return [address.rstrip("/") + "/" for address in os.environ.get(MIRRORS, "").split()]
+
+
+def _in_units(size: int) -> str:
+    return tqdm.format_sizeof(size, "B")

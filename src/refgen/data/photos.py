@@ -1,0 +1,66 @@
+"""Opening a photo's file."""
+
+import os
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from PIL import ExifTags, Image
+
+from refgen.data.limits import MAX_PIXELS, check_pixels
+from refgen.data.records import Size
+from refgen.errors import RefgenError, first_line
+
+QUARTER_TURNS = (5, 6, 7, 8)
+"""The EXIF orientations under which a viewer swaps width and height."""
+
+
+@contextmanager
+def open_photo(path: Path, name: str | None = None) -> Iterator[Image.Image]:
+    """The photo, not yet decoded. Damage that shows inside the block becomes our error too."""
+    name = name or str(path)
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # our own limit stands in for it
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise RefgenError(f"Cannot read {name}: {error.strerror or error}. Check the path.") from error
+    try:
+        with file, Image.open(file) as image:
+            check_pixels(image.size, name)
+            yield image
+    except RefgenError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise RefgenError(
+            f"{name} is over the limit of {MAX_PIXELS:,} pixels. Scale the photo and its boxes down."
+        ) from error
+    except Image.UnidentifiedImageError as error:
+        raise RefgenError(
+            f"{name} is not a whole image (no known format). Copy it again, or save it as JPEG or PNG."
+        ) from error
+    except Exception as error:  # a damaged file can raise nearly anything
+        raise RefgenError(f"{name} is not a whole image ({first_line(error)}). Copy it again.") from error
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF tag that tells a viewer to turn or mirror the photo. 1 is as stored."""
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):  # a damaged tag leaves the pixels usable
+        return 1
+    return value if isinstance(value, int) and 1 <= value <= 8 else 1
+
+
+def stored_size(path: Path) -> Size:
+    with open_photo(path) as image:
+        if image.format == "TIFF":  # the one format that Pillow turns upright by itself
+            tags = image.getexif()
+            return tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+        return image.size
+
+
+def is_file(path: Path) -> bool:
+    """False also for a name that the file system refuses."""
+    return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises there

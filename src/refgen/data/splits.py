@@ -1,0 +1,47 @@
+"""The names of splits."""
+
+import logging
+import re
+from pathlib import Path
+
+from refgen.data.fields import bare
+from refgen.data.records import Annotations, split_order
+from refgen.errors import require
+
+log = logging.getLogger(__name__)
+
+SPLIT_NAME = re.compile(r"[\w+-]+")  # it becomes part of a file name
+EXPECTED = "a name such as train, val or testA"
+
+_USUAL = {
+    "train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val",
+    "test": "test", "testa": "testA", "testb": "testB",
+}  # fmt: skip
+_WORD = re.compile(r"test[-_ ][ab](?![a-z0-9])|[a-z0-9]+")
+
+
+def usual_spelling(name: str) -> str:
+    return _USUAL.get(bare(name), name)
+
+
+def split_in_name(path: Path, place: str) -> str:
+    """The split that a file's name gives to the row at `place`, which has none."""
+    words = map(bare, _WORD.findall(path.stem.lower()))
+    found = sorted({_USUAL[word] for word in words if word in _USUAL})
+    problem = f"holds both {' and '.join(found)}" if found else "holds none"
+    require(len(found) == 1, f"{place} has no split, and the file's name {problem}. Add --split NAME, or a column.")
+    return found[0]
+
+
+def report_shared_objects(annotations: Annotations, name: str) -> None:
+    splits: dict[int, set[str]] = {}
+    for referent in annotations.referents:
+        splits.setdefault(referent.object_id, set()).add(referent.split)
+    if shared := [key for key, names in splits.items() if len(names) > 1]:
+        region = annotations.regions[shared[0]]
+        log.warning(
+            "%s: %d objects are in two splits, such as the one at %s on %s, which is in %s. "
+            "A score on an object that was trained on is too high.",
+            *(name, len(shared), list(region.box), annotations.photos[region.image_id].file_name),
+            " and ".join(sorted(splits[region.id], key=split_order)),
+        )
