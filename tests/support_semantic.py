@@ -1,4 +1,9 @@
-"""Vectors, word lists and a WordNet for tests. Nothing here reaches the network."""
+"""Vectors, word lists and a WordNet for tests. Downloads go to a server on the loopback address."""
+
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 import pytest
@@ -54,6 +59,28 @@ def dense(targets):
     return matrix
 
 
-def scored_from(logits, tokens, sparse=False):
+def scored_from(logits, tokens):
     """A row of its own for each position."""
-    return Scored(logits.log_softmax(-1), torch.arange(tokens.numel()).view(tokens.shape), tokens, sparse)
+    return Scored(logits.log_softmax(-1), torch.arange(tokens.numel()).view(tokens.shape), tokens)
+
+
+def rows_of(targets, vocabulary=VOCABULARY):
+    rows = {word: targets.row(vocabulary.encode(word)[0]) for word in vocabulary.words}
+    return {word: {vocabulary.tokens[other]: mass for other, mass in row.items()} for word, row in rows.items()}
+
+
+@contextmanager
+def served(folder):
+    """The address at which `folder` is served, and the paths asked of it."""
+    requests = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            requests.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", requests
+        finally:
+            server.shutdown()

@@ -11,6 +11,7 @@ from refgen.decoding import Beam
 from refgen.errors import RefgenError
 from refgen.losses import CrossEntropy, SoftTargets, WordDistance, word_distance
 from refgen.losses.word_distance import gumbel_embedding, gumbel_noise
+from refgen.models import Scored
 from refgen.semantics.matrices import Identity, Neighbours, PartialSoftmax, PickedAntonyms, PickedSynonyms, Softmax
 from refgen.strategies import MLE, MinimumRisk, SelfCritical
 from refgen.text import END, FIRST_WORD, PAD, UNKNOWN
@@ -103,7 +104,7 @@ def test_antonyms_as_published_have_no_floor_and_the_bounded_form_has():
 @every_distance
 def test_a_distance_is_its_definition_word_by_word(distance, vectors):
     tokens, sayable = BATCH.targets, [word for word in VOCABULARY.words if word in VECTORS]
-    logits, total, count = random_logits(tokens), 0, 0
+    logits, total = random_logits(tokens), 0
     for sequence, rows in zip(tokens.view(-1, LENGTH).tolist(), logits.view(-1, LENGTH, len(VOCABULARY)), strict=True):
         ours, theirs = [], []
         for token, row in zip(sequence, rows.exp().numpy(), strict=True):
@@ -114,10 +115,10 @@ def test_a_distance_is_its_definition_word_by_word(distance, vectors):
         if theirs:
             sums = [np.linalg.norm(np.subtract(ours, order), axis=1).sum() for order in itertools.permutations(theirs)]
             centroids = len(ours) * np.linalg.norm(np.mean(ours, 0) - np.mean(theirs, 0))
-            total, count = total + {"wed": sums[0], "wcd": centroids, "wmd": min(sums)}[distance], count + len(ours)
+            total += {"wed": sums[0], "wcd": centroids, "wmd": min(sums)}[distance]
     scored = scored_from(logits, tokens)
     pure, mixed = (prepared(WordDistance(distance, weight=weight, vectors=vectors))(scored) for weight in (1, 0.25))
-    assert pure.item() == pytest.approx(total / count, abs=1e-6)
+    assert pure.item() == pytest.approx(total / (tokens != PAD).sum().item(), abs=1e-6)
     torch.testing.assert_close(mixed, 0.75 * CrossEntropy()(scored) + 0.25 * pure)
 
 
@@ -143,8 +144,7 @@ def test_gradients_pass_finite_differences(distance, embedding, vectors):
 def test_gradients_are_finite_at_distance_0_and_with_an_empty_side(distance, embedding, sparse, texts, vectors):
     tokens = sequences(*texts)
     rows = (1000 * (torch.eye(len(VOCABULARY)) - 1))[tokens.flatten()].requires_grad_()
-    scored = scored_from(rows, tokens, sparse)
-    scored = type(scored)(rows, scored.index, tokens, sparse)
+    scored = Scored(rows, torch.arange(len(rows)).view(tokens.shape), tokens, sparse)
     value = prepared(WordDistance(distance, embedding, 1, vectors=vectors))(scored)
     assert value == 0
     assert torch.autograd.grad(value, rows)[0].to_dense().isfinite().all()

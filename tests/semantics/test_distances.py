@@ -1,5 +1,7 @@
 """The transport solver and the reward against POT, scipy and gensim."""
 
+from itertools import pairwise
+
 import numpy as np
 import ot
 import pytest
@@ -80,7 +82,7 @@ def real_pairs(refcoco):
     """Two expressions for one object, or for two. The longest of the split are among them."""
     texts = [text for referent in refcoco.split("val") for text in referent.references]
     longest = sorted(texts, key=len)[-40:]
-    return [*zip(texts[:1000], texts[1:], strict=False), *zip(longest, reversed(longest), strict=True)]
+    return [*pairwise(texts[:1001]), *zip(longest, reversed(longest), strict=True)]
 
 
 @needs_real_data

@@ -36,7 +36,8 @@ class WordDistance(TokenLoss):
     """(1 − weight) · cross entropy + weight · the distance from the teacher-forced output to the reference.
 
     The distance sees the positions whose reference word has a vector, and the speaker's distribution over the
-    words that have one. So the end token is neither a target nor a way out. An expression counts by its words.
+    words that have one. So the end token is neither a target nor a way out. An expression's distance is charged
+    to each of those positions, and the sum is divided by all reference tokens, as cross entropy's is.
 
     Args:
         distance: Word embedding distance (by position), word centroid distance or word mover's distance.
@@ -95,7 +96,7 @@ class WordDistance(TokenLoss):
             ours = table.new_zeros(*mask.shape, table.shape[1]).index_put((mask,), vectors)
         else:
             ours = self._embed(rows.index_select(0, index.flatten()), table, known).view(*mask.shape, -1)
-        return (self.distance(ours, table[tokens], mask) * mask.sum(1)).sum() / mask.sum().clamp(min=1)
+        return (self.distance(ours, table[tokens], mask) * mask.sum(1)).sum() / references.mask.sum()
 
     def _embed(self, rows: Tensor, table: Tensor, known: Tensor) -> Tensor:
         logits = rows + torch.where(known, 0, -math.inf)

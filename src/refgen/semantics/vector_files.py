@@ -34,6 +34,7 @@ _REFUSED = {
 _HEADER = re.compile(rb"\s*(\d+)[ \t]+(\d+)\s*")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1b]")
 _PRINTABLE = re.compile(rb"[\t -~]+\r?(\n|$)")
+_NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _CHUNK = 1 << 20
 _AGAIN = "Copy or download it again."
 
@@ -143,15 +144,7 @@ def _has_odd_word(line: bytes, fields: list[bytes], width: int) -> bool:
     """Whether a row is whole, and its word is blank or holds spaces, as a few of GloVe's do."""
     if len(fields) <= width:
         return len(fields) == width and line[:1].isspace()
-    try:
-        _text_numbers(b" ".join(fields[1:-width]))
-    except ValueError:
-        return _is_number(fields[-1])
-    return False
-
-
-def _is_number(field: bytes) -> bool:
-    return re.fullmatch(rb"[-+]?[\d.]+([eE][-+]?\d+)?", field) is not None
+    return not _NUMBER.fullmatch(fields[1]) and all(map(_NUMBER.fullmatch, fields[-width:]))
 
 
 def _text_numbers(numbers: bytes) -> np.ndarray:
