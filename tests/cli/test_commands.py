@@ -87,7 +87,7 @@ def test_a_run_with_a_plugin_does_not_block_one_without(cli, toy, seed_run, tmp_
 
 def test_the_pipeline_checks_flags_before_it_works(cli, tmp_path):
     assert "strategy.alpha is 2" in cli.refuses("pipeline", "mrt", "--root", tmp_path, "--strategy.alpha", 2)
-    assert "one device" in cli.refuses("pipeline", "mrt", "--root", tmp_path, "--trainer.devices", 2)
+    assert "max_epochs is 0" in cli.refuses("pipeline", "mrt", "--root", tmp_path, "--trainer.max_epochs", 0)
     assert not list(tmp_path.iterdir())
 
 

@@ -1,9 +1,4 @@
-import json
 import shutil
-import signal
-import struct
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -13,16 +8,9 @@ from refgen.runs.checkpoint import Model
 from refgen.runs.folder import Run
 from refgen.strategies import MLE
 from support import QUIET, needs_gpu, needs_java, snapshot
+from support_cluster import column, weights
 
 FEW = "--trainer.limit_train_batches=4"
-
-
-def weights(path):
-    return torch.load(path, weights_only=True)["state_dict"]
-
-
-def column(run, name):
-    return [float(row[name]) for row in run.metrics() if name in row]
 
 
 def test_a_run_holds_its_settings_origin_scores_and_best_model(cli, seed_run, toy):
@@ -107,23 +95,6 @@ def test_a_time_limit_counts_from_each_start(cli, on_toy, tmp_path):
     for _ in range(2):
         cli(*command, "--trainer.max_time=00:00:00:00")
     assert column(Run(tmp_path), "epoch") == [1, 2]
-
-
-@pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGINT, 130)])
-def test_a_signal_is_no_success(on_toy, tmp_path, sent, status):
-    command = [sys.executable, "-m", "refgen", "train", "mle", *on_toy, "--out", tmp_path]
-    with subprocess.Popen(
-        [*command, "--validation.patience=null", "--trainer.max_epochs=200"],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
-    ) as process:
-        assert any(line.startswith("epoch 1,") for line in process.stderr)
-        process.send_signal(sent)
-        rest = process.stderr.read()
-    assert process.returncode == status
-    assert "Run the same command to continue" in rest
-    assert "Traceback" not in rest
 
 
 def test_a_run_without_last_ckpt_is_not_started_again(cli, seed_run, tmp_path):
@@ -234,40 +205,3 @@ def test_mixed_precision_and_fixed_shapes_train_through_lightning(cli, on_toy, s
     cli("train", "mrt", *on_toy, "--init_from", seed_run.path, "--out", tmp_path, *flags)
     before, after = column(Run(tmp_path), "val/cider")
     assert after == pytest.approx(before, rel=0.2)
-
-
-def wandb_history(folder):
-    """The rows in an offline run's file, a LevelDB log of protobuf records in blocks of 32 kB."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    (file,) = folder.glob("wandb/offline-run-*/*.wandb")
-    content, place, record, rows = file.read_bytes(), 7, b"", []
-    while place < len(content):
-        _, size, kind = struct.unpack_from("<IHB", content, place)
-        record += content[place + 7 : place + 7 + size]
-        place += 7 + size
-        place += -place % 32768 if -place % 32768 < 7 else 0
-        if kind in (1, 4):  # a whole record, or the last piece of one
-            items, record = Record.FromString(record).history.item, b""
-            rows.append({item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in items})
-    return rows
-
-
-@pytest.mark.parametrize("mode", ["offline", "online"])
-def test_wandb_gets_the_same_values_and_needs_no_login(cli, on_toy, tmp_path, monkeypatch, mode):
-    import wandb
-
-    for name in ("HOME", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
-        monkeypatch.setenv(name, str(tmp_path))
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    monkeypatch.delenv("NETRC", raising=False)
-    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
-    run = Run(tmp_path / "run")
-    try:
-        result = cli("train", "mle", *on_toy, FEW, "--out", run.path, "--trainer.max_epochs=2", "--wandb.mode", mode)
-    finally:
-        wandb.teardown()
-    assert ("there is no key" in result.err) == (mode == "online")
-    logged = [row for row in wandb_history(run.path) if "val/cider" in row]
-    assert [row["val/cider"] for row in logged] == column(run, "val/cider")
-    assert logged[-1]["val/samples"] == run.metrics()[-1]["val/samples"]

@@ -7,6 +7,11 @@ from collections.abc import Sequence
 
 from refgen.cli.arguments import parse_arguments
 from refgen.errors import RefgenError, Terminated
+from refgen.training.rank import is_follower
+from refgen.training.requeue import requeue
+from refgen.training.signals import raising_terminated
+
+_INTERRUPTED = "Interrupted. Run the same command to continue."
 
 
 class _Notices(logging.Handler):
@@ -25,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(notices)
     try:
         arguments = parse_arguments(sys.argv[1:] if argv is None else argv)
-        arguments.command(arguments)
+        with raising_terminated():
+            arguments.command(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -35,9 +41,19 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt as signal:
-        print("Interrupted. Run the same command to continue.", file=sys.stderr)
-        return 143 if isinstance(signal, Terminated) else 130
+    except Terminated:
+        return _after_termination()
+    except KeyboardInterrupt:
+        print(_INTERRUPTED, file=sys.stderr)
+        return 130
     finally:
         log.removeHandler(notices)
     return 0
+
+
+def _after_termination() -> int:
+    if is_follower():  # a failure here would make srun end the first rank before it has requeued the job
+        return 0
+    print(_INTERRUPTED, file=sys.stderr, flush=True)
+    requeue()
+    return 143

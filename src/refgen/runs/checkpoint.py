@@ -27,9 +27,10 @@ def save_checkpoint(path: Path, content: dict[str, Any]) -> None:
         file.write(buffer.getbuffer())
 
 
-def load_checkpoint(path: Path) -> dict[str, Any]:
+def load_checkpoint(path: Path, lazily: bool = False) -> dict[str, Any]:
+    """`lazily` reads a tensor only when it is used."""
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=lazily)
     except Exception as error:  # a damaged file can raise nearly anything
         raise RefgenError(
             f"{path} is not a whole checkpoint of plain data. Restore it from a copy, or train into a new folder."

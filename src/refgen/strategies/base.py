@@ -5,13 +5,18 @@ from typing import Any
 
 import torch
 from pytorch_lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from refgen.decoding import Greedy
+from refgen.losses import TokenLoss
 from refgen.models import Batch, Speaker
 from refgen.models.reinforcer import Reinforcer
 from refgen.rewards import Context
 from refgen.strategies.optimizer import OptimizerConfig
+from refgen.strategies.shares import Share, scaled, share_of
+
+Sums = dict[str, tuple[float, float]]
+"""For each tracked name, a weighted sum of its values and the sum of the weights."""
 
 
 class Strategy(LightningModule, ABC):
@@ -29,35 +34,67 @@ class Strategy(LightningModule, ABC):
         self.reinforcer = None
         self.logging_step = False
         """True during a step whose values will be logged. Compute costly diagnostics only then."""
-        self._tracked: dict[str, tuple[Tensor, int]] = {}
+        self._tracked: dict[str, tuple[Tensor | float, float]] = {}
+        self._place, self._share = (0, 1), Share()
 
     def bind(self, speaker: Speaker, context: Context, optimizer: OptimizerConfig | None = None) -> None:
         self.speaker, self._optimizer = speaker, optimizer or OptimizerConfig()
         speaker.train_only(self.speaks, self.listens)
         self.prepare(context)
+        for module in self.modules():
+            if isinstance(module, TokenLoss):
+                module.track = self._track_per_token
 
     def prepare(self, context: Context) -> None:
         """Called once, when `speaker` is set and before the first batch."""
 
+    def take_place(self, rank: int, ranks: int) -> None:
+        """Train on this rank's share of each batch. Call it once, after `bind`."""
+        self._place = rank, ranks
+        if ranks > 1:
+            for token_loss in _outermost_token_losses(self):
+                token_loss.register_forward_hook(lambda _, __, mean: self.per_token(mean))
+            # Buffers hold tables and features that every rank has built for itself. This keeps DDP from sending them.
+            self._ddp_params_and_buffers_to_ignore = [name for name, _ in self.named_buffers(remove_duplicate=False)]
+
+    def per_reference(self, mean: Tensor) -> Tensor:
+        """Wrap each term of the loss that is a mean per reference, so that it is exact on several devices."""
+        return scaled(mean, self._share.per_reference)
+
+    def per_token(self, mean: Tensor) -> Tensor:
+        """Likewise for a mean per reference token. A `TokenLoss` that the strategy holds is wrapped already."""
+        return scaled(mean, self._share.per_token)
+
     @abstractmethod
     def loss(self, batch: Batch) -> Tensor:
-        """The scalar to minimise."""
+        """The scalar to minimise: a mean per referent, but for its token losses and what `per_reference` wraps."""
 
     def track(self, name: str, value: Tensor) -> None:
         """Log the mean of `value` as `train/<name>`, averaged over the steps since the last logging step."""
-        mean = value.detach().float().mean()
-        total, count = self._tracked.get(name, (0, 0))
-        self._tracked[name] = mean + total, count + 1
+        mean, weight = value.detach().float().mean(), self._share.weight
+        total, weights = self._tracked.get(name, (0, 0))
+        self._tracked[name] = (mean if weight == 1 else weight * mean) + total, weights + weight
+
+    def _track_per_token(self, name: str, value: Tensor) -> None:
+        self.track(name, self.per_token(value))
+
+    def tracked_sums(self) -> Sums:
+        """Only this waits for the device."""
+        return {name: (float(total), weight) for name, (total, weight) in self._tracked.items()}
+
+    def restore_tracked(self, sums: Sums) -> None:
+        self._tracked = dict(sums)
 
     def take_tracked(self) -> dict[str, float]:
-        """The tracked means, which start afresh. Only this waits for the device."""
-        tracked, self._tracked = self._tracked, {}
-        return {name: float(total) / count for name, (total, count) in tracked.items()}
+        """This rank's tracked means, which start afresh."""
+        sums, self._tracked = self.tracked_sums(), {}
+        return {name: total / weight for name, (total, weight) in sums.items() if weight}
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        batch, self._share = share_of(batch, *self._place)
         loss = self.loss(batch)
         self.track("loss", loss)
-        return loss
+        return loss if self._share.weight == 1 else self._share.weight * loss
 
     def validation_step(self, batch: Batch, batch_idx: int) -> dict[str, Tensor]:
         return {"rows": batch.rows, "tokens": Greedy().decode(self.speaker.unroll(batch.features), batch)}
@@ -75,3 +112,9 @@ class Strategy(LightningModule, ABC):
         if self.logging_step:
             gradients = [parameter.grad for parameter in self.parameters() if parameter.grad is not None]
             self.track("gradient_norm", torch.nn.utils.get_total_norm(gradients))
+
+
+def _outermost_token_losses(module: nn.Module) -> set[TokenLoss]:
+    if isinstance(module, TokenLoss):
+        return {module}
+    return {found for child in module.children() for found in _outermost_token_losses(child)}

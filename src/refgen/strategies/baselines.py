@@ -10,13 +10,15 @@ from refgen.decoding import Greedy, Search
 from refgen.errors import require
 from refgen.models import Unrolling
 
+GREEDY_SEARCH = "strategy.search is greedy as it is set, so the gradient would be 0. Widen the search."
 Measure = Callable[[Tensor], Tensor]
 """Sequences in, returns out: `[referents, n, 1]`, or `[referents, n, max_length]` with shaping."""
 
 
 class Baseline(ABC):
-    def check(self, search: Search, samples: int) -> None:  # noqa: B027 - most baselines suit any setting
+    def check(self, search: Search, samples: int) -> None:
         """Refuse settings under which this baseline makes no sense."""
+        require(not search.is_greedy(samples), GREEDY_SEARCH)
 
     @abstractmethod
     def __call__(self, returns: Tensor, measure: Measure, unrolling: Unrolling, search: Search) -> Tensor:
@@ -25,6 +27,9 @@ class Baseline(ABC):
 
 class NoBaseline(Baseline):
     """Plain REINFORCE."""
+
+    def check(self, search: Search, samples: int) -> None:
+        """Nothing is subtracted, so even the greedy expression has a gradient."""
 
     def __call__(self, returns: Tensor, measure: Measure, unrolling: Unrolling, search: Search) -> Tensor:
         return torch.zeros_like(returns)
@@ -41,6 +46,7 @@ class SampleBaseline(Baseline):
     """The reward of a second, independent sample: the paper's SCTS+RS."""
 
     def check(self, search: Search, samples: int) -> None:
+        super().check(search, samples)
         require(
             search.random,
             "strategy.baseline is a second sample, and this strategy.search would find the same one again, so "
@@ -55,6 +61,7 @@ class MeanBaseline(Baseline):
     """The mean reward of the referent's other samples."""
 
     def check(self, search: Search, samples: int) -> None:
+        super().check(search, samples)
         require(
             samples > 1,
             "strategy.baseline is the mean of the other samples, and strategy.samples is 1. Use 2 or more.",

@@ -52,7 +52,8 @@ class Listening(Strategy):
         references, others = cosines(heard, objects).chunk(2, dim=1)
         right, mask, margin = references[..., 0], present(batch.targets), self.listener_margin
         wrong_object, wrong_expression = references[..., 1], others[..., 0]
-        return ranking_hinge(right, wrong_object, mask, margin) + ranking_hinge(right, wrong_expression, mask, margin)
+        hinges = ranking_hinge(right, wrong_object, mask, margin) + ranking_hinge(right, wrong_expression, mask, margin)
+        return self.per_reference(hinges)
 
     def loss(self, batch: Batch) -> Tensor:
         return self.listener_loss(batch, self.draw_wrong(batch))

@@ -18,6 +18,7 @@ class MLE(Strategy):
     def __init__(self, token_loss: TokenLoss | None = None) -> None:
         super().__init__()
         self.token_loss = token_loss or CrossEntropy()
+        self.needs_seed_model = self.token_loss.needs_seed_model
 
     def prepare(self, context: Context) -> None:
         self.token_loss.prepare(context)

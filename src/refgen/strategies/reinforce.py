@@ -11,7 +11,7 @@ from refgen.models import Batch, Unrolling
 from refgen.models.tokens import mean_length, present, with_end
 from refgen.rewards import Context
 from refgen.rewards.shaping import shaped_returns
-from refgen.strategies.baselines import Baseline, NoBaseline, SampleBaseline
+from refgen.strategies.baselines import GREEDY_SEARCH, Baseline, NoBaseline, SampleBaseline
 from refgen.strategies.sequence import SequenceStrategy
 
 
@@ -30,11 +30,7 @@ class Reinforce(SequenceStrategy):
         super().__init__(**kwargs)
         require(samples > 0, f"strategy.samples is {samples}. It must be at least 1.")
         self.baseline, self.samples, self.shaping = baseline or NoBaseline(), samples, shaping
-        require(
-            self.search.policy.top_k != 1
-            and (isinstance(self.baseline, NoBaseline) or not self.search.is_greedy(samples)),
-            "strategy.search is greedy as it is set, so the gradient would be 0. Widen the search.",
-        )
+        require(self.search.policy.top_k != 1, GREEDY_SEARCH)
         self.baseline.check(self.search, samples)
 
     def prepare(self, context: Context) -> None:

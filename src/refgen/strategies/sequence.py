@@ -17,26 +17,7 @@ from refgen.strategies.base import Strategy
 log = logging.getLogger(__name__)
 
 # Articles and prepositions that cannot end an expression (model-labelled). "behind" and "above" can.
-DANGLING_WORDS = frozenset(
-    (
-        "a",
-        "an",
-        "the",
-        "at",
-        "by",
-        "for",
-        "from",
-        "in",
-        "into",
-        "near",
-        "of",
-        "on",
-        "onto",
-        "to",
-        "with",
-        "between",
-    )
-)
+DANGLING_WORDS = frozenset("a an the at by for from in into near of on onto to with between".split())  # noqa: SIM905
 
 
 class SequenceStrategy(Strategy):

@@ -93,9 +93,9 @@ class SpeakerListenerReinforcer(Listening):
         right, terms = _per_token(references), {}
         if weights["wrong_object"]:
             (elsewhere,) = self.speaker.unroll(wrong.features).score(batch.targets)
-            terms["wrong_object"] = ranking_hinge(right, _per_token(elsewhere), mask, self.mmi_margin)
+            terms["wrong_object"] = self._mmi(right, elsewhere, mask)
         if weights["wrong_expression"]:
-            terms["wrong_expression"] = ranking_hinge(right, _per_token(others[0]), mask, self.mmi_margin)
+            terms["wrong_expression"] = self._mmi(right, others[0], mask)
         if weights["listener"]:
             terms["listener"] = self.listener_loss(batch, wrong)
         if weights["reinforcer"]:
@@ -106,6 +106,9 @@ class SpeakerListenerReinforcer(Listening):
             self.track(f"{name}_loss", term)
             total = total + weights[name] * term
         return total
+
+    def _mmi(self, right: Tensor, wrong: Scored, mask: Tensor) -> Tensor:
+        return self.per_reference(ranking_hinge(right, _per_token(wrong), mask, self.mmi_margin))
 
     def _reinforcement(self, samples: Scored, batch: Batch) -> Tensor:
         """A mean per referent: the policy gradient, and the squared error that the baseline learns from."""

@@ -1,81 +1,125 @@
-"""Keeps `best.ckpt` and `last.ckpt`, and stops a run that no longer improves."""
+"""Keeps `best.ckpt` and `last.ckpt`, and stops a run where it can be taken up again."""
 
 import logging
 import math
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import Checkpoint
 from pytorch_lightning.plugins import TorchCheckpointIO
 
-from refgen.errors import require
+from refgen.locks import require_held
 from refgen.metrics.scores import Scores
 from refgen.runs.checkpoint import Model, load_checkpoint, save_checkpoint
 from refgen.runs.folder import Run
+from refgen.training.health import Health
+from refgen.training.limits import Limits
+from refgen.training.progress import CRITERIA, Progress
+from refgen.training.signals import StopRequests
+from refgen.training.world import World
 
 log = logging.getLogger(__name__)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        require_held(Path(path).parents[1])
         save_checkpoint(Path(path), checkpoint)
 
     def load_checkpoint(self, path: str | Path, *_: Any, **__: Any) -> dict[str, Any]:
         return load_checkpoint(Path(path))
 
 
+@dataclass(eq=False)
 class Checkpoints(Checkpoint):
-    """The best score lives in `best.ckpt` alone, so the two files cannot disagree after a kill between them."""
+    run: Run
+    model: Model
+    progress: Progress
+    limits: Limits
+    minutes: float | None
+    health: Health
+    requests: StopRequests
+    world: World
+    row_of: Callable[[int], dict[str, Any]]
+    """A step's row of `metrics.csv` so far."""
+    _stopped: bool = field(default=False, init=False)
 
-    def __init__(self, run: Run, model: Model, patience: int | None) -> None:
-        self._run, self._model, self._patience = run, model, patience
-        best, last = (load_checkpoint(path) if path.exists() else {} for path in (run.best, run.last))
-        self._key, self.label = ("cider", "CIDEr") if model.speaks else ("listener_accuracy", "listener accuracy")
-        self.best_score: float = best.get(self._key, -math.inf)
-        self.best_epoch: float = best.get("epoch", math.inf)
-        self.resumed_epochs: int = last.get("epoch", -1) + 1
-        self.resumed_step: int | None = last.get("global_step")
-        self._validated_epoch: float = last.get("validated_epoch", 0)
-        require(
-            last or all(float(row.get("epoch", 0)) <= 1 for row in run.metrics()),
-            f"{run.last} is missing, so {run.path} cannot resume, and starting again would overwrite it. "
-            "Restore the file, or use a new --out. The run can still be evaluated.",
-        )
+    def __post_init__(self) -> None:
+        self._key = "cider" if self.model.speaks else "listener_accuracy"
+        self.label = CRITERIA[self._key]
+        self._first_step = self._saved_step = self.progress.step
+        self._started = self._saved = time.monotonic()
 
     def on_scores(self, trainer: Trainer, scores: Scores, epochs: float) -> None:
-        self._validated_epoch, score = epochs, scores[self._key]
+        progress, score, step = self.progress, scores[self._key], trainer.global_step
         assert score is not None
-        if trainer.global_step > 0 and score > self.best_score:  # at step 0 it is the seed model's
-            self._model.save(self._run.best, **{self._key: score}, epoch=epochs, global_step=trainer.global_step)
-            self.best_score, self.best_epoch = score, epochs
-
-    @property
-    def _out_of_patience(self) -> bool:
-        return self._patience is not None and self._validated_epoch - self.best_epoch >= self._patience
-
-    def limit_reached(self, max_epochs: int | None, max_steps: int) -> str | None:
-        """The setting that leaves a resumed run nothing to do, if one does."""
-        if self.resumed_step is None or not self._run.best.exists():
-            return None
-        limits = {
-            "validation.patience": self._out_of_patience,
-            "trainer.max_epochs": max_epochs is not None and 0 <= max_epochs <= self.resumed_epochs,
-            "trainer.max_steps": 0 <= max_steps <= self.resumed_step,
-        }
-        return next((name for name, reached in limits.items() if reached), None)
+        progress.validated_epoch = epochs
+        if step > 0 and score > progress.best_score:  # at step 0 it is the seed model's
+            if self.world.first:
+                require_held(self.run.path)
+                self.model.save(self.run.best, **{self._key: score}, epoch=epochs, global_step=step)
+            progress.best_score, progress.best_epoch, progress.best_step = score, epochs, step
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(refgen=self._model.card(), validated_epoch=self._validated_epoch)
+        checkpoint.update(
+            refgen=self.model.card(),
+            epochs=self.health.epochs,
+            validated_epoch=self.progress.validated_epoch,
+            row=self.row_of(trainer.global_step),
+        )
+
+    def goes_on(self, trainer: Trainer, batches_done: int) -> bool:
+        """Asked before each batch is fetched.
+
+        Only here are Lightning's counters at rest with any validation done: from a checkpoint taken in one of its
+        hooks, it resumes without the validation, or a batch off.
+        """
+        if batches_done % trainer.accumulate_grad_batches:  # gradients that wait for their step are not stored
+            return True
+        self.requests.held = True
+        if trainer.global_step == 0:
+            # Whatever `on_train_start` has drawn or trained must be the same everywhere.
+            state = trainer.lightning_module.state_dict().values()
+            self.world.take_from_first(value for value in state if isinstance(value, torch.Tensor))
+            return True
+        self._pause(trainer, save=False)
+        return not self._stopped
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not self._stopped:  # else the epoch was cut short, which Lightning does not know
+            self._pause(trainer, save=True)
+
+    def _pause(self, trainer: Trainer, save: bool) -> None:
+        progress, now = self.progress, time.monotonic()
+        progress.step, progress.epochs = trainer.global_step, self.health.epochs
+        signalled, due, out_of_time = self.world.anywhere(
+            [
+                bool(self.requests.received),
+                self.minutes is not None and now - self._saved >= 60 * self.minutes,
+                now - self._started >= (math.inf if self.limits.seconds is None else self.limits.seconds),
+            ],
+            trainer.strategy.root_device,
+        )
+        limit = self.limits.reached(progress, out_of_time and progress.step > self._first_step)
+        if (save or due or signalled or limit) and progress.step != self._saved_step:
+            self._save(trainer)
+        if signalled:
+            self.requests.received = self.requests.received or signal.SIGTERM
+            log.info("Saved step %d in %s.", progress.step, self.run.last)
+        elif limit == "validation.patience":
+            log.info("Stopping: no better validation %s in %s epochs (%s).", self.label, self.limits.patience, limit)
+        if signalled or limit:
+            self._stopped = trainer.should_stop = True
+
+    def _save(self, trainer: Trainer) -> None:
+        self.health.check_weights(trainer)
         for logger in trainer.loggers:
             logger.save()  # first, so that no checkpoint is ahead of its metrics
-        # An epoch cut short by a limit on steps or time is run again from its start when the run resumes.
-        if trainer.fit_loop.epoch_loop.batch_progress.current.completed >= trainer.num_training_batches:
-            trainer.save_checkpoint(self._run.last, weights_only=False)
-        if self._out_of_patience:
-            log.info(
-                "Stopping: no better validation %s in %s epochs (validation.patience).", self.label, self._patience
-            )
-            trainer.should_stop = True
+        trainer.save_checkpoint(self.run.last, weights_only=False)
+        self._saved_step, self._saved = trainer.global_step, time.monotonic()

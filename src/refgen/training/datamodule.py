@@ -1,12 +1,12 @@
 """Cached features and references, as Lightning wants them."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningDataModule
+from pytorch_lightning import LightningDataModule, Trainer
 
 from refgen.data.dataset import Dataset
 from refgen.errors import require
@@ -20,27 +20,28 @@ from refgen.runs.features import cache_for
 from refgen.runs.folder import Run
 from refgen.text import Vocabulary
 from refgen.training.settings import DataConfig
+from refgen.training.world import World
 
 _VALIDATION_BATCH = 512
 
 
 def epoch_seed(seed: int, epoch: int, stream: int) -> int:
-    """Each epoch draws from seeds of its own, so a resumed run needs no stored random state."""
+    """Each epoch draws from seeds of its own, so a run resumes at its start with no stored random state."""
     return int(np.random.SeedSequence([seed, epoch, stream]).generate_state(1)[0])
 
 
 class _Loader:
     """Whole batches indexed out of tensors. A DataLoader's workers and collation would only add cost."""
 
-    def __init__(self, split: SplitTensors, size: int, order: Callable[[], torch.Tensor] | None = None) -> None:
-        self._split, self._size, self._order = split, size, order
+    def __init__(self, length: int, batches: Callable[[], Iterator[Batch]]) -> None:
+        self._length, self._batches = length, batches
 
     def __len__(self) -> int:
-        return math.ceil(len(self._split) / self._size)
+        return self._length
 
     def __iter__(self) -> Iterator[Batch]:
         # A generator: Lightning calls `iter` before it has restored the epoch of a resumed run.
-        yield from self._split.batches(self._size, self._order() if self._order else None)
+        yield from self._batches()
 
 
 class ReferentData(LightningDataModule):
@@ -48,7 +49,11 @@ class ReferentData(LightningDataModule):
 
     def __init__(self, config: DataConfig, max_length: int, seed: int, neighbour_blocks: Collection[str] = ()) -> None:
         super().__init__()
-        self.config, self._seed = config, seed
+        self.config, self._seed, self.world = config, seed, World()
+        self.validation_batches: int | None = None
+        """Validate on so many of the first batches only."""
+        self.goes_on: Callable[[Trainer, int], bool] = lambda trainer, batches_done: True
+        """Asked before each training batch. False ends the epoch there."""
         require(
             Path(config.path).exists(),
             f"The data set {config.path} does not exist. Run refgen prepare, or give its new place as --data.path.",
@@ -88,10 +93,26 @@ class ReferentData(LightningDataModule):
         return self.train.batches(self.config.batch_size)
 
     def train_dataloader(self) -> _Loader:
-        return _Loader(self.train.on(self._device), self.config.batch_size, self._shuffled)
+        """Whole batches on every rank. The strategy takes its share of each."""
+        split = self.train.on(self._device)
+        return _Loader(self.batch_counts["train"], lambda: self._rest_of_epoch(split))
+
+    def _rest_of_epoch(self, split: SplitTensors) -> Iterator[Batch]:
+        trainer, batches = self.trainer, self._shuffled().to(split.references.device).split(self.config.batch_size)
+        for done in range(trainer.fit_loop.epoch_loop.batch_progress.current.completed if trainer else 0, len(batches)):
+            if trainer and not self.goes_on(trainer, done):
+                return
+            yield split.batch(batches[done])
+
+    def validation_rows(self) -> Sequence[torch.Tensor]:
+        """This rank's batches. They are the very batches of one process, so that even the rounding is the same."""
+        batches = torch.arange(len(self.val)).split(_VALIDATION_BATCH)[: self.validation_batches]
+        return batches[self.world.rank :: self.world.size]
 
     def val_dataloader(self) -> _Loader:
-        return _Loader(self.val.on(self._device), _VALIDATION_BATCH)
+        split = self.val.on(self._device)
+        own = self.validation_rows() or [torch.arange(1)]  # Lightning wants a batch on each rank; this one is not used
+        return _Loader(len(own), lambda: (split.batch(rows.to(split.references.device)) for rows in own))
 
     @property
     def _device(self) -> torch.device:

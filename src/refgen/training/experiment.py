@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from refgen.strategies import Strategy
 from refgen.strategies.optimizer import OptimizerConfig
 from refgen.training.parser import SECTIONS, Layer, as_dict, build_parser, flag_layers, flatten, parse, reason
 from refgen.training.recipes import find_recipe, load_plugin, read_recipe
-from refgen.training.settings import DataConfig, ValidationConfig, WandbConfig
+from refgen.training.settings import CheckpointConfig, DataConfig, ValidationConfig, WandbConfig
 
 _INHERITED = {
     "data": ("path", "backbone", "min_count"),
@@ -29,7 +29,8 @@ _TRAINER_FREE = (
 )
 # What may change when a run resumes. Data, features and seed model are held to their fingerprints instead.
 _FREE = (
-    *("out", "init_from", "plugins", "data.path", "data.backbone", "speaker.engine", "validation.", "wandb."),
+    *("out", "init_from", "plugins", "data.path", "data.backbone", "speaker.engine"),
+    *("validation.", "wandb.", "checkpoints."),
     *(f"trainer.{name}" for name in _TRAINER_FREE),
 )
 
@@ -45,6 +46,7 @@ class Experiment:
     optimizer: OptimizerConfig
     validation: ValidationConfig
     wandb: WandbConfig
+    checkpoints: CheckpointConfig = field(default_factory=CheckpointConfig)
 
     @classmethod
     def from_command(cls, recipe: str, flags: Sequence[str] = (), *, inherit_from_out: bool = True) -> "Experiment":
@@ -88,9 +90,14 @@ class Experiment:
         before = flatten(stored)
         return [
             f"{key} was {before[key]} and is now {value}"
-            for key, value in flatten(self.settings).items()
-            if before.get(key, value) != value and (key in also or not key.startswith(_FREE))
+            for key, value in self.essentials(also).items()
+            if before.get(key, value) != value
         ]
+
+    def essentials(self, also: Sequence[str] = ()) -> dict[str, Any]:
+        """The settings that may not change when a run resumes, and `also`."""
+        flat = flatten(self.settings)
+        return {key: value for key, value in flat.items() if key in also or not key.startswith(_FREE)}
 
 
 def _layers(recipe: str, flags: Sequence[str], parents: Sequence[str] = ("out", "init_from")) -> list[Layer]:

@@ -2,27 +2,31 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from typing import Any
 
-import torch
+from lightning_fabric.plugins.environments import ClusterEnvironment
 from pytorch_lightning import Trainer
 
-from refgen.errors import Terminated
 from refgen.features.hardware import keep_freed_memory
-from refgen.files import locked
+from refgen.locks import locked
 from refgen.metrics.scores import Scorer
 from refgen.runs.folder import Run
+from refgen.training.assembly import Assembly, assemble
 from refgen.training.checkpoints import Checkpoints
-from refgen.training.datamodule import ReferentData
 from refgen.training.experiment import Experiment
-from refgen.training.health import EpochSeeds, Health
+from refgen.training.health import Health
+from refgen.training.launch import joined, launched
+from refgen.training.limits import Limits
 from refgen.training.loggers import MetricsFile, start_wandb
 from refgen.training.parser import flatten
-from refgen.training.record import fingerprints_of, record_start, require_usable
-from refgen.training.seed_model import initial_model, open_seed_model
-from refgen.training.trainer import build_trainer, check_batch_counts, trainer_options
+from refgen.training.progress import Progress
+from refgen.training.randomness import RandomState
+from refgen.training.record import record_start, require_usable
+from refgen.training.signals import StopRequests
+from refgen.training.trainer import batches_used, build_trainer, layout, trainer_options
 from refgen.training.validation import ValidationScores
+from refgen.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -31,79 +35,112 @@ _IGNORED_ADVICE = (
     ".*in eval mode at the start",
     ".*smaller than the logging interval",
     ".*LeafSpec",
-    ".*There is a wandb run already in progress",
+    ".*checkpoint that ended before the epoch ended",
+    ".*`srun` command is available",
 )
 
 
-def train(experiment: Experiment, scorer: Scorer) -> Run:
-    """Train or resume. Nothing is written until every check has passed."""
-    run, strategy = experiment.run, experiment.strategy
-    options = trainer_options(experiment.trainer)
-    data = ReferentData(
-        experiment.data, experiment.speaker.max_length, experiment.seed, experiment.speaker.neighbour_blocks
-    )
-    check_batch_counts(options, data)
-    seed_model = open_seed_model(experiment)
-    fingerprints = fingerprints_of(experiment, data, seed_model)
-    require_usable(experiment, fingerprints)
-    torch.manual_seed(experiment.seed)
-    model = initial_model(experiment, data, seed_model, data.context(scorer.meteor))
+def train(experiment: Experiment, scorer: Scorer, *, wait: bool = False) -> Run:
+    """Train or resume. Nothing is written until every check has passed.
 
-    with locked(run.path), warnings.catch_warnings(), ExitStack() as cleanup:
-        require_usable(experiment, fingerprints)  # another process may have begun a run here meanwhile
+    If another process is writing the run, that is an error, unless this one is to `wait` for it.
+    """
+    with warnings.catch_warnings():
         for advice in _IGNORED_ADVICE:
             warnings.filterwarnings("ignore", advice)
-        checkpoints = Checkpoints(run, model, experiment.validation.patience)
-        epochs, step = checkpoints.resumed_epochs, checkpoints.resumed_step
-        if limit := checkpoints.limit_reached(options["max_epochs"], options["max_steps"]):
-            log.info("%s has finished training: %s ended it after %d epochs.", run.path, limit, epochs)
-            return run
+        options, requests = trainer_options(experiment.trainer), StopRequests()
+        with requests.listening(), launched(*layout(options), experiment.yaml()) as environment:
+            _train(experiment, scorer, options, environment, requests, wait)
+    return experiment.run
 
-        health = Health(strategy, epochs)
-        validation = ValidationScores(experiment.validation, data, model, scorer, health, checkpoints.on_scores)
-        trainer = build_trainer(options, run, [EpochSeeds(experiment.seed), health, validation, checkpoints])
-        device, metrics = trainer.strategy.root_device, MetricsFile(run, step)
-        record_start(experiment, fingerprints, device=device.type, precision=trainer.precision)
-        if experiment.validation.meteor and model.speaks:
-            scorer.start()
-        trainer.loggers = [metrics]
-        cleanup.callback(metrics.save)
-        if wandb := start_wandb(experiment.wandb, run, flatten(experiment.settings)):
-            trainer.loggers = [metrics, wandb]
-            cleanup.push(lambda failure, *_: wandb.experiment.finish(exit_code=int(failure is not None)))
-        log.info(
-            f"{f'Resuming after epoch {epochs}:' if step else 'Training'} {run.path} on {data.dataset.label} with "
-            f"{data.cache.backbone} features: {len(data.train):,} referents, {len(data.vocabulary.words):,} words, "
-            f"{device}, {trainer.precision}."
+
+def _train(
+    experiment: Experiment,
+    scorer: Scorer,
+    options: dict[str, Any],
+    environment: ClusterEnvironment,
+    requests: StopRequests,
+    wait: bool,
+) -> None:
+    run, limits = experiment.run, Limits.of(experiment)
+    assembly = assemble(experiment, scorer)
+    assembly.data.validation_batches = batches_used(options, assembly.data)["val"]
+    trainer = build_trainer(options, run, environment)
+    world = joined(trainer)
+    with ExitStack() as cleanup:
+
+        def begin() -> Progress:
+            require_usable(experiment, assembly.fingerprints)
+            cleanup.enter_context(locked(run.path, wait))
+            require_usable(experiment, assembly.fingerprints)  # another process may have begun a run here meanwhile
+            progress = Progress.of(run)
+            if not limits.finished(progress):
+                machine = {"device": trainer.strategy.root_device.type, "precision": trainer.precision}
+                record_start(experiment, assembly.fingerprints, **machine, processes=world.size)
+            return progress
+
+        progress = world.on_first(begin)
+        if limit := limits.finished(progress):
+            log.info(
+                "%s has finished training: %s ended it after %g epochs.", run.path, limit, round(progress.epochs, 2)
+            )
+            return
+        metrics = MetricsFile(run, progress.step or None, progress.row)
+        health = Health(experiment.strategy, progress.epochs, world)
+        minutes = experiment.checkpoints.minutes
+        checkpoints = Checkpoints(run, assembly.model, progress, limits, minutes, health, requests, world, metrics.row)
+        validation = ValidationScores(
+            experiment.validation, assembly.data, assembly.model, scorer, health, checkpoints.on_scores, world
         )
-        keep_freed_memory()
-        if seed_model and step is None:
-            with _signals_reported(trainer):
-                trainer.validate(strategy, datamodule=data, verbose=False)
-        with _signals_reported(trainer):
-            trainer.fit(strategy, datamodule=data, ckpt_path=run.last if step else None)
-        if validation.last_step != trainer.global_step:  # it stopped between validations
-            with _signals_reported(trainer):
-                trainer.validate(strategy, datamodule=data, verbose=False)
-        log.info(
-            "Best validation %s: %.3f, at epoch %g.",
-            checkpoints.label,
-            checkpoints.best_score,
-            round(checkpoints.best_epoch, 2),
-        )
-    return run
+        randomness = RandomState(experiment.seed, world, trainer.strategy.root_device)
+        trainer.callbacks = [randomness, health, validation, *trainer.callbacks, checkpoints]
+        assembly.data.world, assembly.data.goes_on = world, checkpoints.goes_on
+        experiment.strategy.take_place(world.rank, world.size)
+        if world.first:
+            if experiment.validation.meteor and assembly.model.speaks:
+                scorer.start()
+            trainer.loggers = [metrics]
+            cleanup.callback(metrics.save)
+            if wandb := start_wandb(experiment.wandb, run, flatten(experiment.settings), metrics.rows()):
+                trainer.loggers, validation.on_examples = [metrics, wandb], wandb.log_examples
+                cleanup.push(
+                    lambda failure, *_: wandb.finish(
+                        metrics.row(progress.best_step), bool(failure), bool(requests.received)
+                    )
+                )
+        _announce(experiment, assembly, progress, trainer, world)
+        _run(experiment, assembly, trainer, validation, requests, resuming=progress.step > 0)
+        if not requests.received:
+            best = checkpoints.label, progress.best_score, round(progress.best_epoch, 2)
+            log.info("Best validation %s: %.3f, at epoch %g.", *best)
+    world.gather(None)  # no rank goes on until the first has written everything
 
 
-@contextmanager
-def _signals_reported(trainer: Trainer) -> Iterator[None]:
-    """Lightning answers a signal with a silent exit, and SIGTERM with status 0, which scripts take for success."""
-    try:
-        yield
-    except SystemExit:
-        if trainer.received_sigterm:
-            raise Terminated from None
-        if trainer.interrupted:
-            raise KeyboardInterrupt from None
-        raise
-    if trainer.received_sigterm:
-        raise Terminated
+def _announce(experiment: Experiment, assembly: Assembly, progress: Progress, trainer: Trainer, world: World) -> None:
+    data, device = assembly.data, trainer.strategy.root_device
+    resuming = f"Resuming after epoch {round(progress.epochs, 2):g}, at step {progress.step}:"
+    log.info(
+        "%s",
+        f"{resuming if progress.step else 'Training'} {experiment.run.path} on {data.dataset.label} with "
+        f"{data.cache.backbone} features: {len(data.train):,} referents, {len(data.vocabulary.words):,} words, "
+        f"{device if world.size == 1 else f'{world.size} × {device.type}'}, {trainer.precision}.",
+    )
+
+
+def _run(
+    experiment: Experiment,
+    assembly: Assembly,
+    trainer: Trainer,
+    validation: ValidationScores,
+    requests: StopRequests,
+    resuming: bool,
+) -> None:
+    strategy, data = experiment.strategy, assembly.data
+    keep_freed_memory()
+    if assembly.seeded and not resuming:
+        trainer.validate(strategy, datamodule=data, verbose=False)
+    trainer.fit(strategy, datamodule=data, ckpt_path=experiment.run.last if resuming else None)
+    # A signal that came after the ranks last conferred may not have reached all of them.
+    (signalled,) = data.world.anywhere([bool(requests.received)], trainer.strategy.root_device)
+    if not signalled and validation.last_step != trainer.global_step:  # it stopped between validations
+        trainer.validate(strategy, datamodule=data, verbose=False)

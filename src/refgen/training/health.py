@@ -3,31 +3,35 @@
 import math
 from typing import Any
 
-import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 
 from refgen.errors import RefgenError
 from refgen.strategies import Strategy
-from refgen.training.datamodule import epoch_seed
+from refgen.strategies.base import Sums
 from refgen.training.loggers import log_values
+from refgen.training.world import World
 
 
-class EpochSeeds(Callback):
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        if batch_idx == 0:
-            torch.manual_seed(epoch_seed(self._seed, trainer.current_epoch, stream=1))
+class Diverged(RefgenError):
+    """The loss or the weights are no longer finite."""
 
 
 class Health(Callback):
     """Reads values back from the device at logging steps only, and before anything is validated or saved."""
 
-    def __init__(self, strategy: Strategy, epochs: float) -> None:
-        self._strategy = strategy
+    def __init__(self, strategy: Strategy, epochs: float, world: World = World()) -> None:  # noqa: B008 - it is frozen
+        self._strategy, self._world = strategy, world
         self.epochs = epochs
         """Passes over the training split so far."""
+        self._rate = math.nan
+
+    def state_dict(self) -> dict[str, Any]:
+        """What has been tracked since the last logging step."""
+        return {"tracked": self._world.gather(self._strategy.tracked_sums()), "rate": self._rate}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._rate = state_dict["rate"]
+        self._strategy.restore_tracked(_added(state_dict["tracked"][self._world.rank :: self._world.size]))
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         done, group = batch_idx + 1, trainer.accumulate_grad_batches
@@ -48,25 +52,36 @@ class Health(Callback):
         self._check(trainer)
 
     def _log(self, trainer: Trainer) -> None:
-        if not (tracked := self._strategy.take_tracked()):
+        sums = _added(self._world.gather(self._strategy.tracked_sums()))
+        self._strategy.restore_tracked({})
+        if not (tracked := {name: total / weight for name, (total, weight) in sums.items() if weight}):
             return
-        log_values(
-            trainer,
-            {f"train/{key}": value for key, value in (tracked | {"lr": self._rate}).items()},
-            self.epochs,
-        )
+        values = {f"train/{key}": value for key, value in (tracked | {"lr": self._rate}).items()}
+        log_values(trainer, values, self.epochs)
         trainer.progress_bar_metrics["loss"] = tracked.get("loss", math.nan)
         if not math.isfinite(tracked.get("loss", 0)):
             raise _diverged(trainer, f"The loss is {tracked['loss']}")
 
     def _check(self, trainer: Trainer) -> None:
         self._log(trainer)
+        self.check_weights(trainer)
+
+    def check_weights(self, trainer: Trainer) -> None:
         if not all(parameter.isfinite().all() for parameter in self._strategy.parameters()):
             raise _diverged(trainer, "The weights are no longer finite")
 
 
-def _diverged(trainer: Trainer, what: str) -> RefgenError:
-    return RefgenError(
+def _added(ranks: list[Sums]) -> Sums:
+    sums: Sums = {}
+    for own in ranks:
+        for name, (total, weight) in own.items():
+            before = sums.get(name, (0, 0))
+            sums[name] = before[0] + total, before[1] + weight
+    return sums
+
+
+def _diverged(trainer: Trainer, what: str) -> Diverged:
+    return Diverged(
         f"{what} by step {trainer.global_step}, so training of {trainer.default_root_dir} stopped. Its checkpoints "
         "are from before that. Try a new run with a lower --optimizer.lr or with --trainer.gradient_clip_val 1."
     )

@@ -30,6 +30,9 @@ class Job(ABC):
     def check(self) -> None:  # noqa: B027 - a job may have nothing to check
         """Refuse now what would fail later. What it needs may not have run yet."""
 
+    def fetch(self) -> None:  # noqa: B027
+        """Download what it will need, since a compute node may have no internet."""
+
     @abstractmethod
     def is_finished(self) -> bool:
         """Asked only once all that it needs has finished."""

@@ -1,27 +1,45 @@
-"""`trainer.max_steps` and `trainer.max_time`, in forms that survive resuming."""
+"""The settings that end a run. Given them itself, Lightning would resume with an empty epoch, or with no time."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import Timer
 
-
-class StepLimit(Callback):
-    """Given `max_steps` itself, Lightning resumes with an empty epoch, and counts it as trained."""
-
-    def __init__(self, max_steps: int) -> None:
-        self._max_steps = max_steps
-
-    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        if 0 <= self._max_steps <= trainer.global_step:
-            trainer.should_stop = True
+from refgen.training.experiment import Experiment
+from refgen.training.progress import Progress
 
 
-class TimeLimit(Timer):
-    """Counts from each start, as a cluster's limit does. Lightning's would leave a resumed run no time."""
+@dataclass(frozen=True)
+class Limits:
+    max_epochs: int | None
+    min_epochs: int | None
+    max_steps: int
+    min_steps: int | None
+    patience: int | None
+    seconds: float | None
+    """Counted from each start, as a cluster's limit is."""
 
-    def state_dict(self) -> dict[str, Any]:
-        return {}
+    @classmethod
+    def of(cls, experiment: Experiment) -> "Limits":
+        given = experiment.trainer
+        counts = given["max_epochs"], given["min_epochs"], given["max_steps"], given["min_steps"]
+        return cls(*counts, experiment.validation.patience, Timer(given["max_time"]).time_remaining())
 
-    def on_fit_start(self, *_: Any, **__: Any) -> None:
-        """At least one step is taken, so that there is a model."""
+    def reached(self, progress: Progress, out_of_time: bool = False) -> str | None:
+        """The name of the setting that leaves nothing to do, if one does."""
+        if self.max_epochs is not None and 0 <= self.max_epochs <= progress.epochs:
+            return "trainer.max_epochs"
+        if progress.epochs < (self.min_epochs or 0) or progress.step < (self.min_steps or 0):
+            return None
+        unimproved = progress.validated_epoch - progress.best_epoch
+        limits = {
+            "validation.patience": self.patience is not None
+            and unimproved >= self.patience
+            and not progress.epochs % 1,
+            "trainer.max_steps": 0 <= self.max_steps <= progress.step,
+            "trainer.max_time": out_of_time,
+        }
+        return next((name for name, reached in limits.items() if reached), None)
+
+    def finished(self, progress: Progress) -> str | None:
+        """Like `reached`, for a stored run. One that was killed before its last validation still has that to do."""
+        return self.reached(progress) if progress.step and progress.validated else None

@@ -1,14 +1,16 @@
 """The data set and features that a command trains on, made if they are missing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from refgen.data.dataset import MANIFEST, Dataset
 from refgen.data.prepare import prepare, source_name
 from refgen.features.backbones import DEFAULT_BACKBONE, THUMBNAIL
 from refgen.features.cache import FeatureCache, cache_folder
-from refgen.features.extract import extract
+from refgen.features.choice import fetch_backbone
+from refgen.features.extract import extract, extract_shard, is_extracted
 from refgen.metrics.scores import Scorer
 from refgen.training.jobs import Job
 
@@ -32,29 +34,63 @@ class Extraction(Job):
     """A backbone, or the name that `extract --name` has given to features."""
     images: Path | None = None
     weights: Path | None = None
+    all_objects: bool = False
+    shards: int = 1
+    """Jobs that share the work."""
+    shard: int | None = None
+    """Which of those this is. None comes after them all."""
 
     @classmethod
     def of(
-        cls, dataset: Dataset, backbone: str | None, images: Path | None = None, weights: Path | None = None
+        cls,
+        dataset: Dataset,
+        backbone: str | None,
+        images: Path | None = None,
+        weights: Path | None = None,
+        shards: int = 1,
     ) -> "Extraction":
-        return cls(dataset.path, backbone or (THUMBNAIL if dataset.toy else DEFAULT_BACKBONE), images, weights)
+        backbone = backbone or (THUMBNAIL if dataset.toy else DEFAULT_BACKBONE)
+        return cls(dataset.path.resolve(), backbone, images, weights, shards=shards)
 
     @property
     def name(self) -> str:
-        return str(self.data / "features" / self.backbone)
+        share = "" if self.shard is None else f", shard {self.shard}/{self.shards}"
+        return f"{self.data / 'features' / self.backbone}{', all objects' * self.all_objects}{share}"
+
+    @property
+    def needs(self) -> Sequence[Job]:
+        shared = self.shards > 1 and self.shard is None
+        return [replace(self, shard=shard) for shard in range(self.shards)] if shared else []
 
     @property
     def flags(self) -> list[str]:
         return [f"--data.path={self.data}", f"--data.backbone={self.backbone}"]
 
+    def _architecture(self, dataset: Dataset) -> str:
+        named = cache_folder(dataset, self.backbone)
+        return FeatureCache.at(named).backbone if FeatureCache.is_finished(named) else self.backbone
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {"images": self.images, "weights": self.weights, "name": self.backbone, "all_objects": self.all_objects}
+
     def make(self) -> FeatureCache:
         dataset = Dataset.open(self.data)
-        named = cache_folder(dataset, self.backbone)
-        architecture = FeatureCache.at(named).backbone if FeatureCache.is_finished(named) else self.backbone
-        return extract(dataset, architecture, images=self.images, weights=self.weights, name=self.backbone)
+        return extract(dataset, self._architecture(dataset), wait=True, **self._options)
+
+    def fetch(self) -> None:
+        if not self.weights and not self.shard:
+            fetch_backbone(self._architecture(Dataset.open(self.data)))
 
     def is_finished(self) -> bool:
-        return FeatureCache.is_finished(Path(self.name)) and bool(self.make())  # which checks the weights
+        finished = is_extracted(Dataset.open(self.data), self.backbone, self.all_objects)
+        if finished and self.shard is None:
+            self.make()  # which refuses other weights
+        return finished
 
     def run(self, scorer: Scorer, flags: Sequence[str] = ()) -> None:
-        self.make()
+        if self.shard is None:
+            self.make()
+        else:
+            dataset = Dataset.open(self.data)
+            extract_shard(dataset, self._architecture(dataset), self.shard, self.shards, **self._options)

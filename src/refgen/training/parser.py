@@ -14,7 +14,7 @@ from refgen.models import SpeakerConfig
 from refgen.strategies import Strategy
 from refgen.strategies.optimizer import OptimizerConfig
 from refgen.training.recipes import expand
-from refgen.training.settings import DataConfig, ValidationConfig, WandbConfig
+from refgen.training.settings import CheckpointConfig, DataConfig, ValidationConfig, WandbConfig
 
 SECTIONS = {
     "data": DataConfig,
@@ -22,32 +22,14 @@ SECTIONS = {
     "optimizer": OptimizerConfig,
     "validation": ValidationConfig,
     "wandb": WandbConfig,
+    "checkpoints": CheckpointConfig,
 }
 # Trainer arguments that refgen sets itself, or that do not apply to it.
 _NOT_OFFERED = {
-    *(
-        "logger",
-        "callbacks",
-        "plugins",
-        "enable_checkpointing",
-        "default_root_dir",
-        "barebones",
-        "model_registry",
-    ),
-    *(
-        "enable_autolog_hparams",
-        "overfit_batches",
-        "use_distributed_sampler",
-        "sync_batchnorm",
-        "inference_mode",
-    ),
-    *(
-        "limit_test_batches",
-        "limit_predict_batches",
-        "reload_dataloaders_every_n_epochs",
-        "num_sanity_val_steps",
-    ),
-}
+    "logger", "callbacks", "plugins", "enable_checkpointing", "default_root_dir", "barebones", "model_registry",
+    "enable_autolog_hparams", "overfit_batches", "use_distributed_sampler", "sync_batchnorm", "inference_mode",
+    "limit_test_batches", "limit_predict_batches", "reload_dataloaders_every_n_epochs", "num_sanity_val_steps",
+}  # fmt: skip
 _NOISE = re.compile(r"Does not validate|Subtypes|Errors|Given value|Parser key|Problem with|.*NoneType")
 
 
@@ -80,10 +62,7 @@ def flag_layers(flags: Sequence[str]) -> list[Layer]:
         flag = rest.pop(0)
         require(flag.startswith("--"), f"'{flag}' is not an option. Write settings as --key value.")
         key, joined, text = flag[2:].partition("=")
-        require(
-            joined or (rest and not rest[0].startswith("--")),
-            f"{flag} needs a value, like true, 3 or a name.",
-        )
+        require(joined or (rest and not rest[0].startswith("--")), f"{flag} needs a value, like true, 3 or a name.")
         text = text if joined else rest.pop(0)
         layers.append(Layer(f"--{key} {text}", {key: _value(key, text)}))
     return sorted(layers, key=lambda layer: next(iter(layer.settings)).count("."))

@@ -1,31 +1,26 @@
 """`refgen pipeline`: from annotations to trained runs, doing only what is missing."""
 
-import itertools
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from refgen.data.dataset import MANIFEST, Dataset
-from refgen.data.prepare import prepare, source_name
 from refgen.errors import require
-from refgen.features.backbones import DEFAULT_BACKBONE, THUMBNAIL
-from refgen.features.cache import FeatureCache, cache_folder
-from refgen.features.extract import extract
+from refgen.inference.decoders import Decoding
 from refgen.inference.evaluate import Evaluation, evaluate
 from refgen.metrics.scores import Scorer
-from refgen.training.datamodule import ReferentData
-from refgen.training.experiment import Experiment
-from refgen.training.fit import train
-from refgen.training.parser import flag_layers
-from refgen.training.record import conflicts, fingerprints_of
-from refgen.training.seed_model import open_seed_model
+from refgen.runs.folder import Run
+from refgen.training import stages
+from refgen.training.jobs import Job, require_no_failure
+from refgen.training.materials import Extraction, prepared
+from refgen.training.placing import place, release
+from refgen.training.slurm import Slurm
 from refgen.training.trainer import trainer_options
+from refgen.training.trials import Trial
 
-_LAST_STAGE_ONLY = ("strategy", "optimizer")
-# `train` lets these change on resuming. Here that would alter a seed model under the runs that were built on it.
-_CHANGE_THE_RESULT = (
-    "validation.patience",
-    *(f"trainer.{name}" for name in ("max_epochs", "min_epochs", "max_steps", "min_steps", "precision")),
-)
+log = logging.getLogger(__name__)
+
 _SET_HERE = ("out", "data.path", "data.backbone")
 
 
@@ -42,59 +37,89 @@ def run_pipeline(
     weights: Path | None = None,
     flags: Sequence[str] = (),
     seed_flags: Sequence[str] = (),
+    slurm: Slurm | None = None,
+    wait: bool = False,
 ) -> list[Evaluation]:
     """The evaluation of `recipe` on `split`, after that of its MLE seed model if it needs one.
 
     `flags` go to both, apart from those of strategy and optimiser. `seed_flags` go to the seed model alone.
+    There is no evaluation while jobs are in Slurm's queue.
     """
-    given = {key: layer.source for layer in flag_layers(flags) for key in layer.settings}
     for key in _SET_HERE:
-        require(key not in given, f"The pipeline sets --{key} itself. Use its own options, or refgen train.")
-    shared = [source.replace(" ", "=", 1) for key, source in given.items() if not key.startswith(_LAST_STAGE_ONLY)]
-    # Mistakes in the flags are found now, not after hours of extraction.
-    placeholders = [f"--{key}={root / 'runs'}" for key in _SET_HERE]
-    planned = Experiment.from_command(recipe, [*flags, *placeholders])
-    trainer_options(planned.trainer)
-    seeded = planned.strategy.needs_seed_model and planned.seed_run is None
-    require(
-        seeded or not seed_flags,
-        f"{recipe} trains no seed model here, so --seed-args has no use. Leave it out.",
-    )
-    if seeded:
-        trainer_options(Experiment.from_command("mle", [*shared, *seed_flags, *placeholders]).trainer)
+        require(
+            key not in stages.by_key(flags), f"The pipeline sets --{key} itself. Use its own options, or refgen train."
+        )
+    last = stages.planned(recipe, flags)
+    seeded = stages.needs_seed_model(last)
+    require(seeded or not seed_flags, f"{recipe} trains no seed model here, so --seed-args has no use. Leave it out.")
+    seed_flags = [*stages.seed_model_flags(recipe, flags), *seed_flags]
+    experiments = [last, *([stages.planned(stages.SEED_RECIPE, seed_flags)] if seeded else [])]
+    for experiment in [] if slurm else experiments:  # a login node need not have the devices
+        trainer_options(experiment.trainer)
 
-    if (Path(source) / MANIFEST).is_file():
-        dataset = Dataset.open(source)
-    else:
-        out = root / "data" / (source_name(source) + ("-subset" if skip_missing_images else ""))
-        dataset = prepare([source], out, images=images, skip_missing_images=skip_missing_images)
+    dataset = prepared(source, root, images, skip_missing_images)
     dataset.split(split)
-    backbone = backbone or (THUMBNAIL if dataset.toy else DEFAULT_BACKBONE)
-    named = cache_folder(dataset, backbone)  # features that `extract --name` has named are used as they are
-    architecture = FeatureCache.at(named).backbone if FeatureCache.is_finished(named) else backbone
-    extract(dataset, architecture, images=images, weights=weights, name=backbone)
+    features = Extraction.of(dataset, backbone, images, weights, slurm.settings.shards if slurm else 1)
+    features = replace(features, all_objects=any(map(stages.needs_all_objects, experiments)))
+    folder = root / "runs" / dataset.path.resolve().name / features.backbone
+    plan = _Plan(recipe, flags, seed_flags if seeded else None, features, folder)
+    score = partial(_evaluate, split=split, data=features.data, meteor=last.validation.meteor)
+    if slurm:
+        *earlier, trial = plan.trials(assume_ready=False)
+        trial = replace(trial, then=score, done=partial(_is_scored, split=split))
+        outcomes = slurm.submit([*earlier, trial], folder.parent / "slurm" / features.backbone, wait=wait)
+        require_no_failure(outcomes)
+        if not all(outcome.complete for outcome in outcomes):
+            return []
+    else:
+        features.make()
+        for trial in plan.trials(assume_ready=True):
+            _train_here(trial, scorer)
+    seed_run = Run(trial.seed.out) if trial.seed else last.seed_run
+    return [score(run, scorer) for run in [*([seed_run] if seed_run else []), Run(trial.out)]]
 
-    folder = root / "runs" / dataset.path.resolve().name / backbone
-    data = [f"--data.path={dataset.path}", f"--data.backbone={backbone}"]
-    runs = []
-    if seeded:
-        runs.append(train(_placed("mle", [*shared, *seed_flags, *data], folder), scorer))
-        data.append(f"--init_from={runs[0].path}")
-    elif planned.seed_run:
-        runs.append(planned.seed_run)
-    runs.append(train(_placed(recipe, [*flags, *data], folder), scorer))
-    return [evaluate(run, split, scorer, data=dataset.path, meteor=planned.validation.meteor) for run in runs]
+
+@dataclass(frozen=True)
+class _Plan:
+    recipe: str
+    flags: Sequence[str]
+    seed_flags: Sequence[str] | None
+    features: Extraction
+    folder: Path
+
+    def trials(self, assume_ready: bool) -> Iterator[Trial]:
+        """Each is placed only when it is asked for, since its folder depends on the runs before it."""
+        flags, seed = self.flags, None
+        after: list[Job] = [self.features]
+        if self.seed_flags is not None:
+            yield (seed := self._trial(stages.SEED_RECIPE, self.seed_flags, after))
+        if stages.needs_listener(last := stages.planned(self.recipe, flags)):
+            yield (listener := self._trial(stages.LISTENER_RECIPE, stages.shared_flags(flags), after))
+            flags, after = stages.with_listener(last, flags, listener.out), [*after, listener]
+        ready = assume_ready or all(job.is_finished() for job in [*after[1:], *([seed] if seed else [])])
+        yield self._trial(self.recipe, flags, after, seed, ready)
+
+    def _trial(
+        self, recipe: str, flags: Sequence[str], after: Sequence[Job], seed: Trial | None = None, ready: bool = True
+    ) -> Trial:
+        flags = [*flags, *self.features.flags]
+        out = place(recipe, flags, self.folder.resolve(), seed.out if seed else None, ready)
+        return Trial(recipe, flags, out, seed, after)
 
 
-def _placed(recipe: str, flags: list[str], folder: Path) -> Experiment:
-    """The experiment in the first of `mrt`, `mrt-2`, … that is free or holds this very experiment."""
-    for number in itertools.count(1):
-        out = folder / (Path(recipe).stem + (f"-{number}" if number > 1 else ""))
-        experiment = Experiment.from_command(recipe, [*flags, f"--out={out}"], inherit_from_out=False)
-        if not experiment.run.begun:
-            break
-        if not experiment.changes_from(experiment.run, also=_CHANGE_THE_RESULT):
-            data = ReferentData(experiment.data, experiment.speaker.max_length, experiment.seed)
-            if not conflicts(experiment, fingerprints_of(experiment, data, open_seed_model(experiment))):
-                break
-    return experiment
+def _train_here(trial: Trial, scorer: Scorer) -> None:
+    try:
+        if trial.is_finished():
+            log.info("%s has finished training.", trial.out)
+        else:
+            trial.run(scorer)
+    finally:
+        release(trial.out)
+
+
+def _evaluate(run: Run, scorer: Scorer, *, split: str, data: Path, meteor: bool) -> Evaluation:
+    return evaluate(run, split, scorer, data=data, meteor=meteor)
+
+
+def _is_scored(run: Run, *, split: str) -> bool:
+    return run.scores_file(split, Decoding().name).exists()

@@ -41,7 +41,8 @@ def fingerprints_of(experiment: Experiment, data: ReferentData, seed_model: Mode
 def conflicts(experiment: Experiment, fingerprints: dict[str, str | None]) -> list[str]:
     """Why `experiment` may not continue the run in its folder. A fingerprint that is left out is not checked."""
     stored = experiment.run.record()["fingerprints"]
-    others = [_FINGERPRINTED[key] for key, value in fingerprints.items() if stored.get(key) != value]
+    changed = [key for key, value in fingerprints.items() if stored.get(key) != value]
+    others = [_FINGERPRINTED.get(key, f"what strategy.{key} holds has changed") for key in changed]
     return experiment.changes_from(experiment.run) + others
 
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 from refgen.errors import RefgenError, first_line
-from refgen.training.world import is_follower
+from refgen.training.rank import is_follower
 
 log = logging.getLogger(__name__)
 

@@ -40,7 +40,7 @@ def initial_model(experiment: Experiment, data: ReferentData, seed_model: Model 
         listener = seed_model.speaker.listener is not None
         teachers = [*seed_model.teachers, *(seed_model.marks(seed_run) if seed_model.listens else ())]
     elif experiment.run.last.exists() and experiment.run.config().get("init_from"):  # resuming without it
-        card = load_checkpoint(experiment.run.last)["refgen"]
+        card = load_checkpoint(experiment.run.last, lazily=True)["refgen"]
         listener, teachers = card.get("listener", False), card.get("teachers", [])
     speaker = Speaker(experiment.speaker, len(data.vocabulary), data.train.widths, listener or strategy.listens)
     if seed_model:

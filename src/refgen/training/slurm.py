@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from refgen.errors import RefgenError, Terminated, first_line, require
-from refgen.files import locked, read_versioned, write_json
+from refgen.files import read_versioned, write_json
+from refgen.locks import locked
 from refgen.metrics.scores import Scorer
 from refgen.training.jobs import Job, Outcome, failure, in_order, outcome_without_running
+from refgen.training.rank import is_follower, note_rank
 from refgen.training.requeue import ask_slurm, requeue
 from refgen.training.signals import raising_terminated
 from refgen.training.slurm_settings import SlurmSettings
-from refgen.training.world import is_follower
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Slurm:
         folder, waiting = folder.resolve(), in_order(jobs)
         require("%" not in str(folder), f"Slurm cannot write logs under {folder}. Use a path without %.")
         order, known = [job.name for job in waiting], dict[str, Outcome]()
-        with locked(folder):
+        with locked(folder, wait=True):
             ledger = _Ledger(folder)
             while waiting:
                 ready = [job for job in waiting if all(need.name in known for need in job.needs)]
@@ -64,6 +65,7 @@ class Slurm:
             else:
                 if earlier:
                     log.warning("%s is not finished, and is submitted again. %s", job.name, ledger.last_words(job))
+                _fetch(job)
                 needs = {known[need.name].detail for need in job.needs if known[need.name].state == "queued"}
                 arrays.setdefault((job.parallel, tuple(sorted(needs))), []).append(job)
         for (_, after), members in arrays.items():
@@ -117,6 +119,7 @@ class _Work:
     settings: SlurmSettings
 
     def __call__(self, job: Job) -> None:
+        note_rank(int(os.environ["SLURM_PROCID"]))
         notices = logging.getLogger("refgen")
         notices.setLevel(logging.ERROR if is_follower() else logging.INFO)
         notices.addHandler(logging.StreamHandler())
@@ -158,6 +161,13 @@ class _Ledger:
             return f"Job {number} left the queue without starting."
         own = [line for line in lines if not line.startswith(("srun:", "submitit "))] or lines
         return f"Job {number} ended with: {own[-1].removeprefix('error: ')} (see {path})"
+
+
+def _fetch(job: Job) -> None:
+    try:
+        job.fetch()
+    except RefgenError as error:
+        log.warning("%s Unless the compute nodes reach the internet, %s will fail.", error, job.name)
 
 
 def _queue() -> set[str]:

@@ -2,10 +2,12 @@
 
 import logging
 import sys
+import warnings
 from typing import Any
 
+from lightning_fabric.plugins.environments import ClusterEnvironment
 from lightning_fabric.utilities.exceptions import MisconfigurationException
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Trainer
 from pytorch_lightning.callbacks import TQDMProgressBar
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
@@ -14,13 +16,15 @@ from refgen.features.hardware import has_bfloat16
 from refgen.runs.folder import Run
 from refgen.training.checkpoints import AtomicCheckpointIO
 from refgen.training.datamodule import ReferentData
-from refgen.training.limits import StepLimit, TimeLimit
 
 _POSITIVE = (
     *("max_epochs", "max_steps", "limit_train_batches", "limit_val_batches"),
     *("val_check_interval", "check_val_every_n_epoch", "accumulate_grad_batches"),
 )
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
+# A user's strategy may leave weights out of a step, so by default DDP looks for those.
+_DDP = dict.fromkeys(("auto", "ddp", "ddp_find_unused_parameters_true"), "ddp_find_unused_parameters_true")
+_DDP["ddp_find_unused_parameters_false"] = "ddp"
 
 
 def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
@@ -34,17 +38,15 @@ def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
         )
     clip = given["gradient_clip_val"]
     require((clip or 0) >= 0, f"trainer.gradient_clip_val is {clip}. It cannot be negative.")
-    quiet: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
-    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
-    try:
-        # Slurm's variables must not turn this one process into a rank of something larger.
-        probe = Trainer(**given | quiet, plugins=[LightningEnvironment()])
-    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
-        raise RefgenError(f"Lightning refuses the --trainer settings: {first_line(error)}.") from error
+    probe = _probe(given)
+    several = probe.num_devices * probe.num_nodes > 1
     require(
-        probe.num_devices * probe.num_nodes == 1,
-        "refgen trains on one device. Set --trainer.devices 1 and --trainer.num_nodes 1.",
+        not several or given["strategy"] in _DDP,
+        f"trainer.strategy is {given['strategy']}. On several devices refgen trains by ddp: leave it unset.",
+    )
+    require(
+        not several or isinstance(given["val_check_interval"], (int, float, type(None))),
+        "trainer.val_check_interval is a time, on which several devices would disagree. Give a number of batches.",
     )
     require(
         probe.precision in _PRECISIONS,
@@ -55,11 +57,30 @@ def trainer_options(given: dict[str, Any]) -> dict[str, Any]:
         "enable_progress_bar": sys.stdout.isatty(),
         "enable_model_summary": False,
     }
-    return given | {key: value for key, value in chosen.items() if given[key] is None}
+    strategy = {"strategy": _DDP[given["strategy"]] if several else "auto"}
+    return given | {key: value for key, value in chosen.items() if given[key] is None} | strategy
 
 
-def check_batch_counts(options: dict[str, Any], data: ReferentData) -> None:
-    """Refuse now what Lightning would refuse only once the run has been started."""
+def _probe(options: dict[str, Any]) -> Trainer:
+    quiet: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)
+    logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*`srun` command is available")
+            return Trainer(**options | quiet, plugins=[LightningEnvironment()])
+    except (MisconfigurationException, ValueError, TypeError, RuntimeError, ImportError) as error:
+        raise RefgenError(f"Lightning refuses the --trainer settings: {first_line(error)}.") from error
+
+
+def layout(options: dict[str, Any]) -> tuple[int, int]:
+    """The number of devices on each node, and of nodes."""
+    probe = _probe(options)
+    return probe.num_devices, probe.num_nodes
+
+
+def batches_used(options: dict[str, Any], data: ReferentData) -> dict[str, int]:
+    """Of each split. Refuses now what Lightning would refuse only once the run has been started."""
     used = {}
     for split, batches in data.batch_counts.items():
         limit = options[f"limit_{split}_batches"]
@@ -73,16 +94,28 @@ def check_batch_counts(options: dict[str, Any], data: ReferentData) -> None:
         not isinstance(interval, int) or options["check_val_every_n_epoch"] is None or interval <= used["train"],
         f"trainer.val_check_interval is {interval}, and an epoch has {used['train']} batches. Lower it.",
     )
+    return used
 
 
-def build_trainer(options: dict[str, Any], run: Run, callbacks: list[Callback]) -> Trainer:
-    callbacks = [*callbacks, StepLimit(options["max_steps"]), TimeLimit(options["max_time"])]
-    limits: dict[str, Any] = {"max_steps": -1, "max_time": None, "max_epochs": options["max_epochs"] or -1}
-    return Trainer(
-        **options | limits,
+def build_trainer(options: dict[str, Any], run: Run, environment: ClusterEnvironment) -> Trainer:
+    """With no callback but its progress bar, and no limit but the epochs: `Limits` and the data see to the rest."""
+    limits: dict[str, Any] = {"max_steps": -1, "max_epochs": options["max_epochs"] or -1, "limit_val_batches": None}
+    trainer = Trainer(
+        **options | limits | dict.fromkeys(("max_time", "min_epochs", "min_steps")),
         logger=False,
-        callbacks=[*callbacks, *([TQDMProgressBar()] if options["enable_progress_bar"] else [])],
-        plugins=[AtomicCheckpointIO(), LightningEnvironment()],
+        enable_checkpointing=False,
+        callbacks=[_ProgressBar()] if options["enable_progress_bar"] else [],
+        plugins=[AtomicCheckpointIO(), environment],
         default_root_dir=run.path,
         num_sanity_val_steps=0,
+        use_distributed_sampler=False,
     )
+    # Lightning's handler of SIGTERM saves nothing, and sends a broadcast that the other ranks take for a gradient.
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    return trainer
+
+
+class _ProgressBar(TQDMProgressBar):
+    def on_train_start(self, trainer: Trainer, *rest: Any) -> None:
+        super().on_train_start(trainer, *rest)
+        self.on_train_epoch_start(trainer, *rest)  # which Lightning leaves out when it resumes within an epoch

@@ -7,12 +7,15 @@ from pathlib import Path
 from refgen.errors import require
 from refgen.metrics.scores import Scorer
 from refgen.runs.folder import Run
+from refgen.semantics.meanings import fetch_sources
 from refgen.training.experiment import Experiment
 from refgen.training.finished import BUDGET, has_finished
 from refgen.training.fit import train
 from refgen.training.jobs import Job, Outcome, run_here
+from refgen.training.launch import started_as_rank
+from refgen.training.rank import is_follower
 from refgen.training.slurm import Slurm
-from refgen.training.world import is_follower
+from refgen.training.trainer import layout
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,16 @@ class Trial(Job):
         seeded = [f"--init_from={self.seed.out}"] if self.seed else []
         return Experiment.from_command(self.recipe, [*self.flags, *seeded, f"--out={self.out}", *flags])
 
-    def check(self) -> None:
+    def _planned(self) -> Experiment:
+        """As far as it is known before the seed model is there."""
         inherited = ["--data.path=.", "--data.backbone=inherited"] if self.seed else []
-        planned = Experiment.from_command(self.recipe, [*inherited, *self.flags, f"--out={self.out}"])
+        return Experiment.from_command(self.recipe, [*inherited, *self.flags, f"--out={self.out}"])
+
+    def fetch(self) -> None:
+        fetch_sources(self._planned().strategy)
+
+    def check(self) -> None:
+        planned = self._planned()
         changes = planned.changes_from(planned.run, also=BUDGET) if planned.run.begun else []
         require(not changes, f"{self.out} is another experiment: {'; '.join(changes)}. Undo that, or use a new --out.")
 
@@ -56,7 +66,12 @@ class Trial(Job):
         return self.then is None or (self.done is not None and self.done(run))
 
     def run(self, scorer: Scorer, flags: Sequence[str] = ()) -> None:
-        run = train(self.experiment(flags), scorer)
+        experiment = self.experiment(flags)
+        require(
+            flags or not started_as_rank() or layout(experiment.trainer) == (1, 1),
+            "Only refgen train can be started once for each device. Start this command once, or add --on slurm.",
+        )
+        run = train(experiment, scorer, wait=True)
         if self.then and not is_follower():
             self.then(run, scorer)
 

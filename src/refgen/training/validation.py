@@ -1,11 +1,13 @@
 """Scores the validation split's greedy expressions and its listening, once and as a whole."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from refgen.data.dataset import Dataset
+from refgen.data.records import Referent
 from refgen.inference.listening import Ear
 from refgen.metrics.scores import Scorer, Scores
 from refgen.models.scenes import Scenes
@@ -14,6 +16,7 @@ from refgen.training.datamodule import ReferentData
 from refgen.training.health import Health
 from refgen.training.loggers import log_values
 from refgen.training.settings import ValidationConfig
+from refgen.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +25,10 @@ _ANNOUNCED |= {"vocabulary": "vocabulary %d", "ttr": "TTR %.3f", "listener_accur
 
 
 class ValidationScores(Callback):
-    """`on_scores` is told each set of scores, with the epochs trained, after it is logged."""
+    """`on_scores` is told each set of scores, with the epochs trained, before it is logged.
+
+    Every rank decodes some of the split, and the first scores all of it.
+    """
 
     def __init__(
         self,
@@ -32,10 +38,16 @@ class ValidationScores(Callback):
         scorer: Scorer,
         health: Health,
         on_scores: Callable[[Trainer, Scores, float], None],
+        world: World,
     ) -> None:
         self._config, self._data, self._model = config, data, model
+        self._world = world
         self._scorer, self._health, self._on_scores = scorer, health, on_scores
-        self._scenes = Scenes.load(data.dataset, data.val.referents, data.cache) if model.listens else None
+        self._scenes = (
+            Scenes.load(data.dataset, data.val.referents, data.cache) if model.listens and world.first else None
+        )
+        self.on_examples: Callable[[Dataset, Mapping[Referent, str], int], None] | None = None
+        """Told the expressions of `val/samples`, and the step."""
         self._outputs: list[Any] = []
         self.last_step: int | None = None
 
@@ -44,25 +56,30 @@ class ValidationScores(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         outputs, self._outputs, self.last_step = self._outputs, [], trainer.global_step
-        scores: Scores = {}
-        values: dict[str, Any] = {}
-        if self._model.speaks:
-            said = {
-                self._data.val.referents[row]: self._data.vocabulary.decode(tokens)
-                for output in outputs
-                for row, tokens in zip(output["rows"].tolist(), output["tokens"].tolist(), strict=True)
-            }
-            predictions = {referent.ref_id: text for referent, text in said.items()}
-            scores = self._scorer.score(list(said), predictions, meteor=self._config.meteor)
-            if count := self._config.samples:
-                shown = sorted(said)[:: max(1, len(said) // count)][:count]
-                values["val/samples"] = " | ".join(f"{r.ref_id}: {said[r]} ({r.references[0]})" for r in shown)
-        if self._scenes is not None:
-            found = Ear(self._model, self._scenes).finds([r.references for r in self._data.val.referents])
-            scores["listener_accuracy"] = float(found.nanmean())
-        values |= {f"val/{key}": value for key, value in scores.items() if value is not None}
-        epochs = self._health.epochs
+        used = outputs if self._model.speaks and self._data.validation_rows() else []
+        own = [pair for output in used for pair in zip(output["rows"].tolist(), output["tokens"].tolist(), strict=True)]
+        said = {
+            self._data.val.referents[row]: self._data.vocabulary.decode(tokens)
+            for row, tokens in sorted(pair for pairs in self._world.gather(own) for pair in pairs)
+        }
+        scores, epochs = self._world.on_first(lambda: self._score(said)), self._health.epochs
+        self._on_scores(trainer, scores, epochs)
+        values: dict[str, Any] = {f"val/{key}": value for key, value in scores.items() if value is not None}
+        if said and (count := self._config.samples):
+            shown = {referent: said[referent] for referent in sorted(said)[:: max(1, len(said) // count)][:count]}
+            values["val/samples"] = " | ".join(f"{r.ref_id}: {text} ({r.references[0]})" for r, text in shown.items())
+            if self.on_examples:
+                self.on_examples(self._data.dataset, shown, trainer.global_step)
         log_values(trainer, values, epochs)
         figures = (form % scores[key] for key, form in _ANNOUNCED.items() if scores.get(key) is not None)
         log.info("epoch %g, validation: %s", round(epochs, 2), ", ".join(figures))
-        self._on_scores(trainer, scores, epochs)
+
+    def _score(self, said: Mapping[Referent, str]) -> Scores:
+        scores: Scores = {}
+        if said:
+            predictions = {referent.ref_id: text for referent, text in said.items()}
+            scores = self._scorer.score(list(said), predictions, meteor=self._config.meteor)
+        if self._scenes is not None:
+            found = Ear(self._model, self._scenes).finds([r.references for r in self._data.val.referents])
+            scores["listener_accuracy"] = float(found.nanmean())
+        return scores

@@ -1,9 +1,11 @@
 """`refgen extract`."""
 
+import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from refgen.cli import options
+from refgen.errors import RefgenError
 
 SUMMARY = "cache a backbone's features for a data set"
 
@@ -17,22 +19,25 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--all-objects", action="store_true", help="the unreferred objects too, and not only once a run needs them"
     )
-    options.add_device(parser)
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, or several: cuda:0,cuda:1")
+    parser.add_argument("--shard", metavar="I/N", help="do share I (from 0) of N; the last to end finishes the cache")
 
 
 def run(arguments: Namespace) -> None:
     from refgen.data.dataset import Dataset
     from refgen.features.backbones import DEFAULT_BACKBONE
-    from refgen.features.extract import extract
+    from refgen.features.extract import extract, extract_shard
 
-    cache = extract(
-        Dataset.open(arguments.data),
-        arguments.backbone or DEFAULT_BACKBONE,
-        images=arguments.images,
-        weights=arguments.weights,
-        name=arguments.name,
-        device=arguments.device,
-        all_objects=arguments.all_objects,
-    )
+    dataset, backbone = Dataset.open(arguments.data), arguments.backbone or DEFAULT_BACKBONE
+    given = {name: getattr(arguments, name) for name in ("images", "weights", "name", "device", "all_objects")}
+    if arguments.shard is None:
+        cache = extract(dataset, backbone, **given)
+    elif not (shard := re.fullmatch(r"(\d+)/(\d+)", arguments.shard)):
+        raise RefgenError(f"--shard is '{arguments.shard}'. Write it like 0/4, for the first of four.")
+    elif finished := extract_shard(dataset, backbone, int(shard[1]), int(shard[2]), **given):
+        cache = finished
+    else:
+        print(f"Shard {arguments.shard} is done. The last to end finishes the cache, as does extract without --shard.")
+        return
     (regions, width), images = cache.block("regions").values.shape, len(cache.block("images").values)
     print(f"{cache.path} holds {regions:,} regions and {images:,} images, each {width:,} wide.")

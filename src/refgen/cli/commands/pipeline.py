@@ -1,11 +1,10 @@
 """`refgen pipeline`."""
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from refgen.cli import options
-from refgen.errors import RefgenError
+from refgen.cli import options, placement
+from refgen.cli.sweeping import split_words
 
 SUMMARY = "prepare, extract, train and evaluate, doing only what is missing"
 TAKES_SETTINGS = True
@@ -23,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
     parser.add_argument("--split", default="val", help="the split to show (default: val)")
     parser.add_argument("--seed-args", default="", metavar="FLAGS", help="settings for the MLE seed model alone")
+    placement.add_placement(parser)
 
 
 def run(arguments: Namespace) -> None:
@@ -30,10 +30,7 @@ def run(arguments: Namespace) -> None:
     from refgen.results.text import examples_table, scores_table
     from refgen.training.pipeline import run_pipeline
 
-    try:
-        seed_flags = shlex.split(arguments.seed_args)
-    except ValueError as error:
-        raise RefgenError(f"--seed-args {arguments.seed_args}: {error}. Check its quotes.") from error
+    seed_flags = split_words(arguments.seed_args, "--seed-args")
     with Scorer() as scorer:
         results = run_pipeline(
             arguments.recipe,
@@ -47,7 +44,12 @@ def run(arguments: Namespace) -> None:
             weights=arguments.weights,
             flags=arguments.settings,
             seed_flags=seed_flags,
+            slurm=placement.chosen_slurm(arguments),
+            wait=arguments.wait,
         )
+    if not results:
+        print("The jobs are in Slurm's queue. Once they have run, the same command shows the scores.")
+        return
     last = results[-1]
     names = [result.run.path.name for result in results]
     if len(set(names)) < len(names):
@@ -55,5 +57,7 @@ def run(arguments: Namespace) -> None:
     named = dict(zip(names, results, strict=True))
     print(f"\n{last.dataset.label}, {last.split}; the runs are in {last.run.path.parent}\n")
     print(scores_table({name: result.signed for name, result in named.items()}), end="\n\n")
-    said = {name: result.predictions.expressions for name, result in named.items()}
-    print(examples_table(last.dataset.split(last.split), said))
+    if said := {
+        name: result.predictions.expressions for name, result in named.items() if result.predictions.expressions
+    }:
+        print(examples_table(last.dataset.split(last.split), said))

@@ -1,0 +1,21 @@
+name: alpha-scst
+description: The weight α of the self-critical loss in its mix with MLE (Panagiaris et al. 2020, Figure 1).
+project: refgen
+program: refgen
+method: grid
+metric:
+  name: val/cider
+  goal: maximize
+parameters:
+  strategy.alpha:
+    values: [0.1, 0.3, 0.5, 0.7, 0.9, 1]
+command:
+  - ${env}
+  - ${interpreter}
+  - -m
+  - ${program}
+  - trial
+  - scst
+  - --wandb.group=alpha-scst
+  - --point
+  - ${args}

@@ -1,0 +1,29 @@
+"""`refgen fetch`."""
+
+from argparse import ArgumentParser, Namespace
+
+from refgen.cli import options
+
+SUMMARY = "download what a backbone, recipes and sweeps need, for machines without internet"
+TAKES_SETTINGS = True
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Any other --KEY VALUE overrides the recipes, as in --strategy.token_loss.matrix wordnet."
+    parser.add_argument("recipes", nargs="*", metavar="RECIPE", help="a recipe or a sweep, by name or file")
+    parser.add_argument(
+        "--backbone", metavar="NAME", help=f"{options.BACKBONE} (default: ResNet-152, unless a RECIPE is given)"
+    )
+
+
+def run(arguments: Namespace) -> None:
+    from refgen.errors import require
+    from refgen.features.backbones import DEFAULT_BACKBONE
+    from refgen.training.fetch import fetch
+
+    require(
+        arguments.recipes or not arguments.settings, "Settings belong to a recipe. Name one, as in refgen fetch mrt."
+    )
+    backbone = arguments.backbone or (None if arguments.recipes else DEFAULT_BACKBONE)
+    fetched = fetch(backbone, arguments.recipes, arguments.settings)
+    print("\n".join(f"Ready: {what}" for what in fetched) or "None of that needs the internet.")

@@ -1,0 +1,69 @@
+"""`refgen sweep`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from refgen.cli import placement, sweeping
+from refgen.errors import require
+
+if TYPE_CHECKING:
+    from refgen.training.sweep_file import SweepFile
+
+SUMMARY = "train each point of a W&B sweep file's grid, with no account"
+TAKES_SETTINGS = True
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Any other --KEY VALUE goes to each trial and, but for strategy and optimizer, to the seed model."
+    parser.add_argument(
+        "sweep",
+        metavar="SWEEP",
+        help="a YAML file, or alpha-mrt, alpha-scst, candidates, soft-sharpness, soft-neighbours",
+    )
+    sweeping.add_arguments(parser)
+    placement.add_placement(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from refgen.metrics.scores import Scorer
+    from refgen.training.jobs import require_no_failure
+    from refgen.training.stages import by_key
+    from refgen.training.sweep import write_summary
+    from refgen.training.sweep_file import SweepFile
+    from refgen.training.trials import run_trials
+
+    file, slurm = SweepFile.read(arguments.sweep), placement.chosen_slurm(arguments)
+    for key in by_key(arguments.settings):
+        require(
+            key not in file.parameters, f"--{key} is what {file.name} sweeps. Leave it out, or edit a copy of the file."
+        )
+    shards, fallback = slurm.settings.shards if slurm else 1, sweeping.read_options(file.flags)
+    sweep = sweeping.build_sweep(file.recipe, file.name, arguments, fallback, file.parameters, shards)
+    points = file.points()
+    trials = [sweep.trial(point) for point in points]
+    with Scorer() as scorer:
+        outcomes = run_trials(trials, scorer, sweep.out, slurm, wait=arguments.wait)
+    if any(outcome.state != "failed" for outcome in outcomes):
+        print(_summary(file, write_summary(sweep.out, trials, points, outcomes)))
+        print(f"The runs and sweep.csv are in {sweep.out}")
+    if any(outcome.state == "queued" for outcome in outcomes):
+        print("Once Slurm has run the jobs, the same command shows the scores.")
+    require_no_failure(outcomes)
+
+
+def _summary(file: "SweepFile", rows: Sequence[Mapping[str, str]]) -> str:
+    from refgen.results.text import table
+
+    values = {row["run"]: float(row[file.metric]) for row in rows if file.metric in row}
+    best = (max if file.maximise else min)(values, key=values.__getitem__, default=None)
+    lines = [
+        [
+            row["run"],
+            row["state"],
+            f"{values[row['run']]:.4f}" if row["run"] in values else "",
+            "best" * (row["run"] == best),
+        ]
+        for row in rows
+    ]
+    return table([["run", "state", file.metric, ""], *lines], numbers=False)

@@ -1,0 +1,86 @@
+"""A backbone by its name, on one device or several."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Photo, Region
+from refgen.errors import RefgenError, require
+from refgen.features.backbones import LABELS, THUMBNAIL, Backbone, Labels, Thumbnail
+from refgen.features.cache import FeatureCache
+
+
+def build_backbone(name: str, dataset: Dataset, images: Path | None, weights: Path | None, device: str) -> Backbone:
+    require(
+        not (weights and name in (LABELS, THUMBNAIL)),
+        f"The {name} backbone has no weights. Leave out --weights.",
+    )
+    if name == LABELS:
+        return Labels(dataset.annotations)
+    folder = images or dataset.images
+    if folder is None or not folder.is_dir():
+        raise RefgenError(
+            f"The backbone {name} needs the photos of {dataset.path}"
+            + (f", and {folder} is not a folder. " if folder else ". ")
+            + "Give their folder with --images DIR, or use the labels backbone, which needs none."
+        )
+    if name == THUMBNAIL:
+        return Thumbnail(folder)
+    from refgen.features.networks import Network  # imports torch
+
+    copies = [Network(name, folder, weights, one.strip()) for one in device.split(",")]
+    return Spread(copies) if len(copies) > 1 else copies[0]
+
+
+def backbone_of(
+    cache: FeatureCache, dataset: Dataset, images: Path | None, weights: Path | None, device: str
+) -> Backbone:
+    """The backbone that filled `cache`, with the photos and weights where they were unless others are given."""
+    if not images and cache.photos and Path(cache.photos).is_dir():
+        images = Path(cache.photos)
+    try:
+        stored = Path(cache.weights) if cache.weights else None
+        backbone = build_backbone(cache.backbone, dataset, images, weights or stored, device)
+        require(backbone.fingerprint == cache.fingerprint, "The backbone's weights have changed: give --weights FILE.")
+    except RefgenError as error:
+        raise RefgenError(
+            f"{cache.path} lacks the objects that nothing refers to, which neighbours and listeners need. Add them "
+            f"with: refgen extract {dataset.path} --backbone {cache.backbone} --name {cache.path.name} --all-objects. "
+            f"{error}"
+        ) from error
+    return backbone
+
+
+def fetch_backbone(name: str) -> None:
+    """Bring a network's published weights into the Hugging Face cache."""
+    if name not in (LABELS, THUMBNAIL):
+        from refgen.features.networks import create_network
+
+        create_network(name)
+
+
+class Spread(Backbone):
+    """Copies of one backbone on several devices, each of which embeds its share of the inputs."""
+
+    def __init__(self, copies: Sequence[Backbone]) -> None:
+        self._copies, first = copies, copies[0]
+        self.name, self.fingerprint, self.folder, self.weights = (
+            first.name,
+            first.fingerprint,
+            first.folder,
+            first.weights,
+        )
+
+    def keys(self, photo: Photo, regions: Sequence[Region | None]) -> list[str]:
+        return self._copies[0].keys(photo, regions)
+
+    def inputs(self, photo: Photo, regions: Sequence[Region | None]) -> np.ndarray:
+        return self._copies[0].inputs(photo, regions)
+
+    def embed(self, inputs: np.ndarray) -> np.ndarray:
+        shares = np.array_split(inputs, min(len(self._copies), len(inputs)))
+        with ThreadPoolExecutor(len(shares)) as pool:
+            return np.concatenate(list(pool.map(lambda copy, share: copy.embed(share), self._copies, shares)))

@@ -1,0 +1,137 @@
+"""Features computed a few photos at a time, each lot in a file of its own, and then joined into blocks."""
+
+import logging
+import os
+import zipfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Photo, Region
+from refgen.errors import RefgenError, require
+from refgen.features.backbones import Backbone
+from refgen.features.cache import BLOCKS, INDEX, MANIFEST, OTHERS, FeatureCache
+from refgen.files import atomic_file
+
+log = logging.getLogger(__name__)
+
+_MAX_THREADS = 16
+
+Views = tuple[Photo, list[Region | None]]
+"""A photo and what to extract from it: None stands for the whole image."""
+Parts = dict[Path, list[Views]]
+
+
+def plan_parts(views: list[Views], folder: Path, size: int) -> Parts:
+    return {folder / f"{start:08d}.npz": views[start : start + size] for start in range(0, len(views), size)}
+
+
+def missing(parts: Parts) -> Parts:
+    return {path: chunk for path, chunk in parts.items() if not zipfile.is_zipfile(path)}
+
+
+def compute_parts(dataset: Dataset, parts: Parts, backbone: Backbone) -> None:
+    """Write those that are missing."""
+    if not (pending := missing(parts)):
+        return
+    known, reused = _known_rows(dataset, backbone), 0
+    total, left = (sum(map(len, chunks.values())) for chunks in (parts, pending))
+    with tqdm(desc=backbone.name, total=total, initial=total - left, unit=" photos", mininterval=1) as progress:
+        for path, photos in zip(pending, _load_ahead(list(pending.values()), backbone, known), strict=True):
+            _write_part(path, photos, backbone, known)
+            reused += sum(key in known for photo in photos for key in photo.keys)
+            progress.update(len(photos))
+    if reused:
+        log.info("Copied %s feature rows from the data sets beside %s.", f"{reused:,}", dataset.path)
+
+
+def _known_rows(dataset: Dataset, backbone: Backbone) -> dict[bytes, tuple[np.ndarray, int]]:
+    """The rows that this backbone has computed for the data sets that stand beside this one, by key."""
+    known: dict[bytes, tuple[np.ndarray, int]] = {}
+    for manifest in sorted(dataset.path.absolute().parent.glob(f"*/features/*/{MANIFEST}")):
+        try:
+            cache = FeatureCache.at(manifest.parent)
+            same = cache.fingerprint == backbone.fingerprint
+            blocks = [cache.block(name) for name in (*BLOCKS, OTHERS) if same and cache.has(name)]
+        except RefgenError as error:
+            log.warning("Not reusing %s: %s", manifest.parent, error)
+            continue
+        for block in blocks:
+            known.update((key, (block.values, row)) for row, key in enumerate(block.index["key"].tolist()))
+    return known
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """One photo, ready for the backbone. `inputs` has a row for each key that is not known yet."""
+
+    ids: list[int]
+    whole: list[bool]
+    keys: list[bytes]
+    inputs: np.ndarray | None
+
+
+def _load_ahead(
+    chunks: Sequence[list[Views]], backbone: Backbone, known: dict[bytes, tuple[np.ndarray, int]]
+) -> Iterator[list[_Loaded]]:
+    """Decode each photo once, in threads, one chunk ahead of the network."""
+
+    def load(views: Views) -> _Loaded:
+        photo, regions = views
+        keys = [key.encode() for key in backbone.keys(photo, regions)]
+        new = [region for region, key in zip(regions, keys, strict=True) if key not in known]
+        ids = [region.id if region else photo.id for region in regions]
+        return _Loaded(ids, [region is None for region in regions], keys, backbone.inputs(photo, new) if new else None)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        ahead = pool.map(load, chunks[0] if chunks else [])
+        for following in [*chunks[1:], []][: len(chunks)]:
+            ready = list(ahead)
+            ahead = pool.map(load, following)
+            yield ready
+
+
+def _write_part(
+    path: Path, photos: list[_Loaded], backbone: Backbone, known: dict[bytes, tuple[np.ndarray, int]]
+) -> None:
+    inputs = [photo.inputs for photo in photos if photo.inputs is not None]
+    computed = iter(backbone.embed(np.concatenate(inputs)) if inputs else ())
+    index = np.array([entry for photo in photos for entry in zip(photo.ids, photo.keys, strict=True)], INDEX)
+    rows = [known[key][0][known[key][1]] if key in known else next(computed) for key in index["key"].tolist()]
+    values = np.stack(rows)
+    require(
+        np.abs(values).max() <= np.finfo(np.float16).max,
+        f"{backbone.name} gives features that are not finite in float16. Check its weights.",
+    )
+    values = values.astype(np.float16)
+    whole = np.array([flag for photo in photos for flag in photo.whole])
+    with atomic_file(path) as file:
+        np.savez(
+            file,
+            images=values[whole],
+            images_index=index[whole],
+            regions=values[~whole],
+            regions_index=index[~whole],
+        )
+
+
+def assemble(parts: list[Path], block: str, folder: Path, name: str) -> None:
+    """Join one block of the parts as `name`, holding one part in memory at a time."""
+
+    def read(path: Path, key: str) -> np.ndarray:
+        with np.load(path) as part:
+            return part[key]
+
+    index = np.concatenate([read(path, f"{block}_index") for path in parts])
+    with atomic_file(folder / f"{name}.index.npy") as file:
+        np.save(file, index)
+    shape = len(index), read(parts[0], block).shape[1]
+    with atomic_file(folder / f"{name}.npy") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f2", "fortran_order": False, "shape": shape})
+        for path in parts:
+            file.write(read(path, block).tobytes())

@@ -1,0 +1,71 @@
+"""What must be there before a recipe can train, and which of the user's flags go to the runs that make it."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from refgen.models.config import TIED_TO_WEIGHTS
+from refgen.rewards import Understood
+from refgen.strategies import Listening
+from refgen.training.experiment import Experiment
+from refgen.training.parser import flag_layers, flatten
+from refgen.training.recipes import find_recipe, read_recipe
+
+SEED_RECIPE, LISTENER_RECIPE = "mle", "listener"
+FIXED_BY_SEED_MODEL = ("data.path", "data.backbone", "data.min_count", *(f"speaker.{key}" for key in TIED_TO_WEIGHTS))
+_LAST_STAGE_ONLY = ("strategy", "optimizer", "init_from", "wandb.name")
+
+
+def by_key(flags: Sequence[str]) -> dict[str, str]:
+    """The last flag for each setting, as `--key=value`."""
+    return {key: layer.source.replace(" ", "=", 1) for layer in flag_layers(flags) for key in layer.settings}
+
+
+def planned(recipe: str, flags: Sequence[str]) -> Experiment:
+    """The experiment before its data and folder are there, so that a mistake is found before hours of extraction."""
+    places = ["--out=.", "--data.path=.", "--data.backbone=planned"]
+    return Experiment.from_command(recipe, [*flags, *places], inherit_from_out=False)
+
+
+def needs_seed_model(experiment: Experiment) -> bool:
+    return experiment.strategy.needs_seed_model and experiment.seed_run is None
+
+
+def needs_all_objects(experiment: Experiment) -> bool:
+    listens = isinstance(experiment.strategy, Listening) or any(_listeners(experiment.settings["strategy"]))
+    return listens or experiment.speaker.visual_difference
+
+
+def shared_flags(flags: Sequence[str]) -> list[str]:
+    return [flag for key, flag in by_key(flags).items() if not key.startswith(_LAST_STAGE_ONLY)]
+
+
+def seed_model_flags(recipe: str, flags: Sequence[str]) -> list[str]:
+    """The shared flags, after the speaker that the recipe describes, if that is not the seed recipe's."""
+    settings = flatten(read_recipe(find_recipe(recipe)))
+    own = [key for key in settings if key.startswith("speaker.") or key == "data.min_count"]
+    handed_down = own if any(key in FIXED_BY_SEED_MODEL for key in own) else []
+    return [*(f"--{key}={settings[key]}" for key in handed_down), *shared_flags(flags)]
+
+
+def needs_listener(experiment: Experiment) -> bool:
+    """Whether a reward names a listener, and no run for it."""
+    return any(not arguments["run"] for arguments in _listeners(experiment.settings["strategy"]))
+
+
+def with_listener(experiment: Experiment, flags: Sequence[str], run: Path) -> list[str]:
+    """`flags`, with `run` as the listener of each reward that has none."""
+    strategy = json.loads(json.dumps(experiment.settings["strategy"]))
+    for arguments in _listeners(strategy):
+        arguments["run"] = arguments["run"] or str(run.resolve())
+    others = [flag for key, flag in by_key(flags).items() if not key.startswith("strategy")]
+    return [f"--strategy={json.dumps(strategy)}", *others]
+
+
+def _listeners(settings: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(settings, dict) and str(settings.get("class_path")).endswith(f".{Understood.__name__}"):
+        yield settings["init_args"]
+    elif isinstance(settings, (dict, list)):
+        for part in settings.values() if isinstance(settings, dict) else settings:
+            yield from _listeners(part)

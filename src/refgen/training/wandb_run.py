@@ -1,0 +1,161 @@
+"""A run in Weights & Biases. Whatever goes wrong with it, training goes on."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from PIL import Image, ImageDraw
+from pytorch_lightning.loggers import Logger
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Referent
+from refgen.errors import RefgenError, first_line
+from refgen.features.images import ImageLoader
+from refgen.runs.folder import Run
+from refgen.training.settings import WandbConfig
+
+log = logging.getLogger(__name__)
+
+_STEP = "trainer/global_step"
+_SECONDS = {"init_timeout": 30, "finish_timeout": 60}
+_PICTURE_SIDE = 320
+
+
+def under_agent() -> bool:
+    """Whether `wandb agent` started this process, and has chosen its run."""
+    return "WANDB_SWEEP_ID" in os.environ
+
+
+class WandbRun(Logger):
+    """Its curves are always whole: it starts by sending those of `rows`, from `metrics.csv`, that W&B lacks."""
+
+    def __init__(
+        self, config: WandbConfig, run: Run, settings: dict[str, Any], rows: Sequence[Mapping[str, Any]]
+    ) -> None:
+        super().__init__()
+        self._config, self._run, self._settings = config, run, settings
+        self.experiment: Any = None
+        self._broken = False
+        with self._tolerated():
+            self.experiment = self._online() or self._start("offline")
+            self.experiment.define_metric("*", step_metric=_STEP, step_sync=True)
+            known = self.experiment.summary.get(_STEP, -1) if self.experiment.resumed else -1
+            for row in rows:
+                if int(row["step"]) > known:
+                    self.log_metrics(_typed(row), int(row["step"]))
+
+    @property
+    def name(self) -> str:
+        return "wandb"
+
+    @property
+    def version(self) -> int:
+        return 0
+
+    def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
+        """The settings were sent at the start."""
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        if not self._broken:
+            with self._tolerated():
+                self.experiment.log({**metrics, _STEP: step})
+
+    def log_examples(self, dataset: Dataset, said: Mapping[Referent, str], step: int) -> None:
+        if self._broken:
+            return
+        with self._tolerated():
+            import wandb
+
+            rows = [[r.ref_id, wandb.Image(picture(dataset, r)), said[r], " | ".join(r.references)] for r in said]
+            table = wandb.Table(columns=["ref_id", "image", "expression", "references"], data=rows)
+            self.log_metrics({"val/examples": table}, step)
+
+    def finish(self, best: Mapping[str, Any], failed: bool = False, stopped: bool = False) -> None:
+        """`best` is the row of `best.ckpt`. Its scores become the summary, which is what a sweep ranks by."""
+        if self.experiment is None:
+            return
+        with self._tolerated():
+            self.experiment.summary.update(
+                {key: value for key, value in _typed(best).items() if key.startswith("val/")}
+            )
+            self.experiment.finish(exit_code=int(failed or stopped))
+
+    @contextmanager
+    def _tolerated(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # its client raises many kinds
+            if not self._broken:
+                log.warning("W&B failed (%s). Training goes on, into %s.", first_line(error), self._run.metrics_file)
+            self._broken = True
+
+    def _online(self) -> Any:
+        import wandb
+
+        if self._config.mode != "online" or os.environ.get("WANDB_MODE") == "offline":
+            return None
+        try:
+            if wandb.api.api_key:
+                return self._start("online")
+            cause = "there is no key; run wandb login"
+        except Exception as error:
+            cause = first_line(error)
+            wandb.teardown()  # or the run that failed to start keeps its id
+        log.warning("W&B cannot go online (%s). Logging offline, for wandb sync %s", cause, self._pieces)
+        return None
+
+    @property
+    def _pieces(self) -> str:
+        return f"{self._run.path}/wandb/offline-run-*"
+
+    def _start(self, mode: Any) -> Any:
+        import wandb
+
+        config, run = self._config, self._run
+        own = {"id": run.record()["id"], "project": config.project, "entity": config.entity}
+        earlier = list((run.path / "wandb").glob("offline-run-*"))
+        experiment = wandb.init(
+            mode=mode,
+            resume="allow" if mode == "online" else None,
+            dir=run.path,
+            group=config.group,
+            name=config.name or run.path.name,
+            config=self._settings,
+            # Older clients know only the first.
+            settings={key: value for key, value in _SECONDS.items() if key in wandb.Settings.model_fields},
+            **({} if under_agent() else own),
+        )
+        # Offline pieces with one id replace each other when they are synced. The new one holds everything.
+        for piece in earlier:
+            if piece.name.endswith(f"-{experiment.id}") and piece.name not in experiment.dir:
+                (run.path / "wandb" / "superseded").mkdir(exist_ok=True)
+                piece.rename(run.path / "wandb" / "superseded" / piece.name)
+        return experiment
+
+
+def _typed(row: Mapping[str, Any]) -> dict[str, Any]:
+    values = {key: value for key, value in row.items() if key != "step"}
+    for key, value in values.items():
+        if isinstance(value, str):
+            with suppress(ValueError):
+                values[key] = float(value)
+    return values
+
+
+def picture(dataset: Dataset, referent: Referent) -> Image.Image:
+    """The photo with a red box. Without the photo, the boxes of its objects on white."""
+    annotations = dataset.annotations
+    photo, image = annotations.photos[referent.image_id], None
+    scale = _PICTURE_SIDE / max(photo.width, photo.height)
+    size = max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
+    if dataset.images:
+        with suppress(RefgenError):  # training reads cached features, so this machine need not have the photos
+            image = ImageLoader().load(dataset.images / photo.file_name).resize(size)
+    boxes = [(r.box, "grey") for r in annotations.regions.values() if r.image_id == photo.id] if image is None else []
+    image = image or Image.new("RGB", size, "white")
+    for (x, y, width, height), colour in [*boxes, (annotations.regions[referent.object_id].box, "red")]:
+        corners = [scale * value for value in (x, y, x + width, y + height)]
+        ImageDraw.Draw(image).rectangle(corners, outline=colour, width=3)
+    return image
