@@ -1,0 +1,38 @@
+"""`refgen compare`."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from refgen.cli import options
+
+SUMMARY = "test whether two runs, or anyone's predictions, differ by more than noise"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("first", type=Path, metavar="FIRST", help="a run or a predictions file")
+    parser.add_argument("second", type=Path, metavar="SECOND", help="differences are SECOND minus FIRST")
+    add_lineup(parser)
+    parser.add_argument("--resamples", type=int, default=10_000, metavar="N", help="of the images (default: 10000)")
+    parser.add_argument("--seed", type=int, default=0, help="of the resamples (default: 0)")
+    options.add_output(parser)
+
+
+def add_lineup(parser: ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, metavar="DATA", help="the data set (default: the runs' own)")
+    parser.add_argument("--split", help="val, testA, testB, ... (default: that of the files, or else val)")
+    parser.add_argument(
+        "--decoding", default="greedy", metavar="NAME", help="which of a run's predictions: greedy (default), beam3, ..."
+    )
+
+
+def run(arguments: Namespace) -> None:
+    from refgen.metrics.meteor import MeteorProcess
+    from refgen.results.compare import compare
+    from refgen.results.systems import line_up
+
+    paths = [arguments.first, arguments.second]
+    lineup = line_up(paths, data=arguments.data, split=arguments.split, decoding=arguments.decoding)
+    with MeteorProcess() as meteor:
+        comparison = compare(lineup, meteor if arguments.meteor else None, arguments.resamples, arguments.seed)
+    print(json.dumps(comparison.as_dict()) if arguments.json else comparison.text())

@@ -1,0 +1,121 @@
+"""Each score as a function of sums over referents, so that ten thousand resamples cost one matrix product."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+
+from refgen.data.records import Referent
+from refgen.metrics.distinctness import duplicate_rate
+from refgen.metrics.meteor import MeteorError, MeteorProcess
+from refgen.metrics.significance import RESAMPLES, Estimate, Resamples, bootstrapped
+from refgen.text import normalise
+
+log = logging.getLogger(__name__)
+
+_BLEU = ("bleu_1", "bleu_2", "bleu_3", "bleu_4")
+KEYS = ("cider", *_BLEU, "meteor", "rouge_l", "asl", "vocabulary", "distinct_bigrams", "duplicate_rate")
+"""The scores that have an interval. TTR has none: it depends on the order of the expressions."""
+
+# METEOR 1.5's parameters for English, and the weights of exact, stem, synonym and paraphrase matches.
+_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_STAGES = np.array([1.0, 0.6, 0.8, 0.6])
+_FEW_IMAGES = 30
+
+
+class ResampledScorer:
+    """Scores any number of systems on the same resamples of the images that `referents` stand in."""
+
+    def __init__(
+        self, referents: Sequence[Referent], meteor: MeteorProcess | None, resamples: int = RESAMPLES, seed: int = 0
+    ) -> None:
+        self.referents, self._process = sorted(referents), meteor
+        self.resamples = Resamples([referent.image_id for referent in self.referents], resamples, seed)
+        if self.resamples.images < _FEW_IMAGES:
+            log.warning("With only %d images, the intervals are too narrow.", self.resamples.images)
+
+    def score(self, predictions: Mapping[int, str], keys: Collection[str] = KEYS) -> dict[str, Estimate]:
+        """Those of `keys` that can be computed."""
+        said = [normalise(predictions[referent.ref_id]) for referent in self.referents]
+        words, resamples = [text.split() for text in said], self.resamples
+        measures: dict[tuple[str, ...], Callable[[], Sequence[Estimate]]] = {
+            ("cider",): lambda: [resamples.mean(cider_of_each(self.referents, said))],
+            _BLEU: lambda: self._bleu(said),
+            ("meteor",): lambda: self._meteor(said),
+            ("rouge_l",): lambda: [resamples.mean(_each(Rouge(), self.referents, said))],
+            ("asl",): lambda: [resamples.mean([len(own) for own in words])],
+            ("vocabulary",): lambda: [resamples.distinct(words)],
+            ("distinct_bigrams",): lambda: [resamples.distinct([list(pairwise(own)) for own in words])],
+            ("duplicate_rate",): lambda: [self._duplicate_rate(said)],
+        }
+        return {
+            name: estimate
+            for names, measure in measures.items()
+            if any(name in keys for name in names)
+            for name, estimate in zip(names, measure(), strict=False)
+            if name in keys
+        }
+
+    def _bleu(self, said: Sequence[str]) -> list[Estimate]:
+        rows = []
+        for referent, text in zip(self.referents, said, strict=True):
+            counts = cook_test(text, cook_refs(referent.references), "closest")
+            rows.append([counts["testlen"], counts["reflen"], *counts["correct"], *counts["guess"]])
+        totals = self.resamples.totals(np.array(rows))
+        tiny, small = 1e-15, 1e-9  # pycocoevalcap's guards against 0/0
+        ratio = (totals[:, :1] + tiny) / (totals[:, 1:2] + small)
+        precisions = ((totals[:, 2:6] + tiny) / (totals[:, 6:] + small)).cumprod(1) ** (1 / np.arange(1, 5))
+        return [bootstrapped(column) for column in (precisions * np.exp(np.minimum(0, 1 - 1 / ratio))).T]
+
+    def _meteor(self, said: Sequence[str]) -> list[Estimate]:
+        if self._process is None:
+            return []
+        try:
+            lines = self._process.statistics([(e, r.references) for e, r in zip(said, self.referents, strict=True)])
+        except MeteorError as error:
+            self._process = None
+            log.warning("%s Carrying on without METEOR.", error)
+            return []
+        counts = np.array([line.split() for line in lines], float)
+        # A pair that matches whole, in one chunk, adds no chunk to the corpus.
+        counts[(counts[:, :2] == counts[:, 21:]).all(1) & (counts[:, 20] == 1), 20] = 0
+        return [bootstrapped(_meteor(self.resamples.totals(counts)))]
+
+    def _duplicate_rate(self, said: Sequence[str]) -> Estimate:
+        rows_of: dict[int, list[int]] = {}
+        for row, referent in enumerate(self.referents):
+            rows_of.setdefault(referent.image_id, []).append(row)
+        counts = np.zeros((len(said), 2))
+        for rows in rows_of.values():  # an image counts once, at its first referent
+            counts[rows[0]] = duplicate_rate([self.referents[row] for row in rows], [said[row] for row in rows]), 1
+        totals = self.resamples.totals(counts)
+        return bootstrapped(totals[:, 0] / totals[:, 1])
+
+
+def cider_of_each(referents: Sequence[Referent], expressions: Sequence[str]) -> np.ndarray:
+    """The terms whose mean is CIDEr. Word weights come from all of `referents`, and stay so in every resample."""
+    return _each(Cider(), referents, expressions)
+
+
+def _each(metric: Cider | Rouge, referents: Sequence[Referent], expressions: Sequence[str]) -> np.ndarray:
+    references = {row: list(referent.references) for row, referent in enumerate(referents)}
+    return np.asarray(metric.compute_score(references, {row: [text] for row, text in enumerate(expressions)})[1])
+
+
+def _meteor(totals: np.ndarray) -> np.ndarray:
+    """Denkowski and Lavie (2014), from rows of the Java program's 23 counts.
+
+    Counts come in pairs, the expression's and then the reference's: words, function words, for each stage matched
+    content words and matched function words. Then come chunks, and the pair of matched words.
+    """
+    words, function_words, chunks, matched = totals[:, :2], totals[:, 2:4], totals[:, 20], totals[:, 21:]
+    kinds = np.array([_DELTA, 1 - _DELTA])
+    weighted = np.einsum("rskp,s,k->rp", totals[:, 4:20].reshape(-1, 4, 2, 2), _STAGES, kinds)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        precision, recall = (weighted / (_DELTA * (words - function_words) + (1 - _DELTA) * function_words)).T
+        mean = precision * recall / (_ALPHA * precision + (1 - _ALPHA) * recall)
+        return np.nan_to_num(mean * (1 - _GAMMA * (chunks / matched.mean(1)) ** _BETA))

@@ -1,0 +1,58 @@
+"""`refgen compare`: which differences between two systems are more than the choice of images."""
+
+from dataclasses import dataclass
+
+from refgen.errors import require
+from refgen.metrics.meteor import MeteorProcess
+from refgen.metrics.resampled import KEYS, ResampledScorer
+from refgen.metrics.significance import RESAMPLES, Estimate
+from refgen.results.scores import COUNTS, figure
+from refgen.results.systems import Lineup
+from refgen.results.text import table
+
+
+@dataclass(frozen=True)
+class Comparison:
+    lineup: Lineup
+    first: dict[str, Estimate]
+    second: dict[str, Estimate]
+
+    def as_dict(self) -> dict[str, dict[str, float] | None]:
+        """Second minus first. A score that cannot be computed is None."""
+        return {key: self._row(key) if key in self.first and key in self.second else None for key in KEYS}
+
+    def _row(self, key: str) -> dict[str, float]:
+        first, second = self.first[key], self.second[key]
+        difference = second - first
+        row = dict(zip(("difference", "low", "high"), difference.interval, strict=True))
+        return {**row, "p": difference.p, "first": first.value, "second": second.value}
+
+    def text(self) -> str:
+        first, second = (system.name for system in self.lineup.systems)
+        rows = [["", first, second, "difference", "95% interval", "p", ""]]
+        for key, row in self.as_dict().items():
+            if row is None:
+                rows.append([key, *["n/a"] * 5, ""])
+                continue
+            digits = 0 if key in COUNTS else 4
+            difference, low, high = (figure(key, row[name], digits, signed=True) for name in ("difference", "low", "high"))
+            p = f"{row['p']:.3f}" if row["p"] >= 0.001 else "<0.001"
+            values = [figure(key, row[name], digits) for name in ("first", "second")]
+            rows.append([key, *values, difference, f"[{low}, {high}]", p, "*" * (row["low"] > 0 or row["high"] < 0)])
+        referents = self.lineup.referents
+        return (
+            f"{self.lineup.dataset.label}, {self.lineup.split}: {len(referents):,} referents in "
+            f"{len({referent.image_id for referent in referents}):,} images\n{table(rows)}\n"
+            "* The interval excludes 0. It covers the choice of images, not of training seeds."
+        )
+
+
+def compare(lineup: Lineup, meteor: MeteorProcess | None, resamples: int = RESAMPLES, seed: int = 0) -> Comparison:
+    names = [system.name for system in lineup.systems]
+    require(
+        len(names) == 2,
+        f"compare takes two systems, and these are {len(names)}: {', '.join(names)}. Name two, or use refgen report.",
+    )
+    scorer = ResampledScorer(lineup.referents, meteor, resamples, seed)
+    first, second = (scorer.score(system.predictions.expressions) for system in lineup.systems)
+    return Comparison(lineup, first, second)

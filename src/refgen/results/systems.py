@@ -1,0 +1,176 @@
+"""What is compared or shown: the expressions of a run, or of anyone's predictions file."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from refgen.data.dataset import Dataset
+from refgen.data.predictions import Predictions, read_predictions
+from refgen.data.records import Referent
+from refgen.errors import RefgenError, require
+from refgen.runs.folder import Run
+
+log = logging.getLogger(__name__)
+
+GREEDY = "greedy"
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    predictions: Predictions
+    run: Run | None
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Systems, and the referents for which all of them have an expression."""
+
+    dataset: Dataset
+    referents: list[Referent]
+    systems: list[System]
+
+    @property
+    def split(self) -> str:
+        return "+".join(sorted({referent.split for referent in self.referents}))
+
+    def shared(self, system: System) -> Predictions:
+        """The system's predictions for those referents alone."""
+        said = system.predictions.expressions
+        return Predictions({r.ref_id: said[r.ref_id] for r in self.referents}, system.predictions.origin)
+
+
+def find_runs(folder: Path) -> list[Run]:
+    """The run that `folder` is, or else every run below it."""
+    found = []
+    for parent, children, _ in os.walk(folder):
+        children.sort()
+        if (run := Run(Path(parent))).begun:
+            found.append(run)
+            children.clear()
+    require(found, f"{folder} holds no run. Give a folder that refgen train wrote, or one above it.")
+    return found
+
+
+def short_names(paths: Sequence[Path]) -> list[str]:
+    """As few of the last parts of each path as tell them apart."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]  # noqa: PTH100 - a link keeps its own name
+    depth = 1
+    while len({own[-depth:] for own in parts}) < len(set(parts)):
+        depth += 1
+    names = [Path(*own[-depth:]).as_posix() for own in parts]
+    return [
+        f"{name} ({names[:index].count(name) + 1})" if name in names[:index] else name
+        for index, name in enumerate(names)
+    ]
+
+
+def line_up(
+    paths: Iterable[Path], *, data: Path | None = None, split: str | None = None, decoding: str = GREEDY
+) -> Lineup:
+    """Each path is a predictions file, a run, or a folder of runs. A run is decoded if it has to be.
+
+    Runs show `split`: by default that of the files, or else val.
+    """
+    sources = [source for path in paths for source in (find_runs(path) if path.is_dir() else [path])]
+    runs = [source if isinstance(source, Run) else _run_holding(source) for source in sources]
+    dataset = dataset_of([run for run in runs if run], data)
+    by_id = {referent.ref_id: referent for referent in dataset.annotations.referents}
+    files = {source: _read(source, dataset, by_id) for source in sources if isinstance(source, Path)}
+    if split is None:
+        splits = {by_id[key].split for predictions in files.values() for key in predictions.expressions} or {"val"}
+        require(
+            len(splits) == 1 or all(isinstance(source, Path) for source in sources),
+            f"The files hold {' and '.join(sorted(splits))}, and a run shows one split. Choose it with --split.",
+        )
+        ids, split = set(by_id), min(splits)
+    else:
+        ids = {referent.ref_id for referent in dataset.split(split)}
+    names = short_names([_naming(source, run) for source, run in zip(sources, runs, strict=True)])
+    systems = [
+        System(name, files[s] if isinstance(s, Path) else predictions_of(s, dataset, split, decoding), run)
+        for name, s, run in zip(names, sources, runs, strict=True)
+    ]
+    shared = ids.intersection(*(system.predictions.expressions for system in systems))
+    held = "; ".join(
+        f"{system.name} has {', '.join(sorted({by_id[key].split for key in system.predictions.expressions}))}"
+        for system in systems
+    )
+    require(shared, f"There is no referent to compare on ({held}). Give predictions for the same split.")
+    for system in systems:
+        if extra := len(system.predictions.expressions) - len(shared):
+            log.warning("%d referents of %s are left out: only the %d that all share count.", extra, system.name, len(shared))
+    return Lineup(dataset, [by_id[key] for key in sorted(shared)], systems)
+
+
+def dataset_of(runs: Sequence[Run], data: Path | None) -> Dataset:
+    """`data`, or else the first of the runs' own that is still there. Every run must have been trained on it."""
+    if data is None:
+        require(runs, "A predictions file does not say where its data set is. Add --data DATA.")
+        stored = [Path(run.config()["data"]["path"]) for run in runs]
+        data = next((path for path in stored if path.exists()), None)
+        if data is None:
+            raise RefgenError(
+                f"{stored[0]}, the data set of {runs[0].path}, does not exist. If it has moved, add --data DATA."
+            )
+    dataset = Dataset.open(data)
+    for run in runs:
+        require(
+            run.record()["fingerprints"]["dataset"] == dataset.fingerprint,
+            f"{run.path} was trained on other annotations than {data}. Give runs of one data set.",
+        )
+    return dataset
+
+
+def predictions_of(run: Run, dataset: Dataset, split: str, decoding: str = GREEDY) -> Predictions:
+    """What the run's best model says now. Greedy expressions are decoded if they are missing or outdated."""
+    dataset.split(split)
+    path = run.predictions_file(split, decoding)
+    if path.is_file() and is_current(stored := read_predictions(path), run):
+        return stored
+    others = sorted(file.stem.partition(".")[2] for file in path.parent.glob(f"{split}.*.json") if file != path)
+    require(
+        decoding == GREEDY,
+        f"{run.path} has no {decoding} expressions for {split} from its best model (it has: "
+        f"{', '.join(others) or 'no others'}). Run refgen evaluate on it with that split and decoder.",
+    )
+    from refgen.inference.evaluate import evaluate  # files alone need no torch
+    from refgen.metrics.scores import Scorer
+
+    log.info("Decoding %s with %s.", split, run.path)
+    with Scorer() as scorer:
+        return evaluate(run, split, scorer, data=dataset.path, meteor=False).predictions
+
+
+def is_current(predictions: Predictions, run: Run) -> bool:
+    """False if training has found a better model since. A run without its checkpoints is taken at its word."""
+    if not run.best.is_file():
+        return True
+    from refgen.runs.checkpoint import Model
+
+    return predictions.origin.get("weights") == Model.open(run).fingerprint
+
+
+def _run_holding(file: Path) -> Run | None:
+    run = Run(file.absolute().parent.parent)
+    return run if file.absolute().parent.name == "predictions" and run.begun else None
+
+
+def _naming(source: Run | Path, run: Run | None) -> Path:
+    if isinstance(source, Run):
+        return source.path
+    return run.path.with_name(f"{run.path.name} ({source.stem})") if run else source.with_name(source.stem)
+
+
+def _read(path: Path, dataset: Dataset, by_id: dict[int, Referent]) -> Predictions:
+    predictions = read_predictions(path)
+    if unknown := [key for key in predictions.expressions if key not in by_id]:
+        raise RefgenError(
+            f"{path}: ref_id {unknown[0]} is not in {dataset.path} ({len(unknown):,} such ids in all). "
+            "Give --data the data set that the predictions were made for."
+        )
+    if predictions.origin.get("dataset", dataset.fingerprint) != dataset.fingerprint:
+        log.warning("%s was made for other annotations than %s, where ids may mean other objects.", path, dataset.path)
+    return predictions
