@@ -85,7 +85,9 @@ def test_bad_input_is_named(cli, toy, files, tmp_path):
 
 @pytest.mark.system
 def test_files_are_compared_without_torch(toy, files):
-    code = "import sys; from refgen.cli.main import main; assert not main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    code = (
+        "import sys; from refgen.cli.main import main; assert not main(sys.argv[1:]); assert 'torch' not in sys.modules"
+    )
     subprocess.run([sys.executable, "-c", code, "compare", *files, "--data", toy.path, *QUICK], check=True)
 
 

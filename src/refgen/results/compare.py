@@ -1,6 +1,8 @@
 """`refgen compare`: which differences between two systems are more than the choice of images."""
 
+import logging
 from dataclasses import dataclass
+from pathlib import Path
 
 from refgen.errors import require
 from refgen.metrics.meteor import MeteorProcess
@@ -9,6 +11,8 @@ from refgen.metrics.significance import RESAMPLES, Estimate
 from refgen.results.scores import COUNTS, figure
 from refgen.results.systems import Lineup
 from refgen.results.text import table
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,8 @@ class Comparison:
 
     def as_dict(self) -> dict[str, dict[str, float] | None]:
         """Second minus first. A score that cannot be computed is None."""
-        return {key: self._row(key) if key in self.first and key in self.second else None for key in KEYS}
+        keys = dict.fromkeys([*KEYS, *self.first])
+        return {key: self._row(key) if key in self.first and key in self.second else None for key in keys}
 
     def _row(self, key: str) -> dict[str, float]:
         first, second = self.first[key], self.second[key]
@@ -35,7 +40,9 @@ class Comparison:
                 rows.append([key, *["n/a"] * 5, ""])
                 continue
             digits = 0 if key in COUNTS else 4
-            difference, low, high = (figure(key, row[name], digits, signed=True) for name in ("difference", "low", "high"))
+            difference, low, high = (
+                figure(key, row[name], digits, signed=True) for name in ("difference", "low", "high")
+            )
             p = f"{row['p']:.3f}" if row["p"] >= 0.001 else "<0.001"
             values = [figure(key, row[name], digits) for name in ("first", "second")]
             rows.append([key, *values, difference, f"[{low}, {high}]", p, "*" * (row["low"] > 0 or row["high"] < 0)])
@@ -47,7 +54,13 @@ class Comparison:
         )
 
 
-def compare(lineup: Lineup, meteor: MeteorProcess | None, resamples: int = RESAMPLES, seed: int = 0) -> Comparison:
+def compare(
+    lineup: Lineup,
+    meteor: MeteorProcess | None,
+    resamples: int = RESAMPLES,
+    seed: int = 0,
+    listener: Path | None = None,
+) -> Comparison:
     names = [system.name for system in lineup.systems]
     require(
         len(names) == 2,
@@ -55,4 +68,13 @@ def compare(lineup: Lineup, meteor: MeteorProcess | None, resamples: int = RESAM
     )
     scorer = ResampledScorer(lineup.referents, meteor, resamples, seed)
     first, second = (scorer.score(system.predictions.expressions) for system in lineup.systems)
+    if listener:
+        from refgen.inference.listening import TrainedListener  # files alone need no torch
+
+        judge = TrainedListener.open(listener)
+        for system, estimates in zip(lineup.systems, (first, second), strict=True):
+            if set(judge.model.marks(judge.run)) & set(system.predictions.origin.get("listeners", "").split()):
+                log.warning("The listener %s also trained or reranked %s, and so flatters it.", listener, system.name)
+            hits = judge.hits(lineup.dataset, lineup.referents, list(lineup.shared(system).expressions.values()))
+            estimates["listener_accuracy"] = scorer.resamples.mean(hits)
     return Comparison(lineup, first, second)

@@ -11,6 +11,7 @@ NAMES = {
     "ttr": "TTR",
     "duplicate_rate": "Duplicates",
     "cider_margin": "CIDEr margin",
+    "listener_accuracy": "Listener",
     "novel": "Novel",
     "coverage": "Coverage",
 }

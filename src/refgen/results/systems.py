@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from refgen.data.dataset import Dataset
 from refgen.data.predictions import Predictions, read_predictions
 from refgen.data.records import Referent
 from refgen.errors import RefgenError, require
-from refgen.runs.folder import Run
+from refgen.files import digest, read_versioned
+from refgen.runs.folder import FORMAT, Run
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ class System:
     name: str
     predictions: Predictions
     run: Run | None
+    file: Path
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Lineup:
     dataset: Dataset
     referents: list[Referent]
     systems: list[System]
+    silent: dict[str, Run]
+    """Runs that have no trained speaker, such as listeners."""
 
     @property
     def split(self) -> str:
@@ -68,7 +73,12 @@ def short_names(paths: Sequence[Path]) -> list[str]:
 
 
 def line_up(
-    paths: Iterable[Path], *, data: Path | None = None, split: str | None = None, decoding: str = GREEDY
+    paths: Iterable[Path],
+    *,
+    data: Path | None = None,
+    split: str | None = None,
+    decoding: str = GREEDY,
+    names: Sequence[str] | None = None,
 ) -> Lineup:
     """Each path is a predictions file, a run, or a folder of runs. A run is decoded if it has to be.
 
@@ -88,11 +98,22 @@ def line_up(
         ids, split = set(by_id), min(splits)
     else:
         ids = {referent.ref_id for referent in dataset.split(split)}
-    names = short_names([_naming(source, run) for source, run in zip(sources, runs, strict=True)])
-    systems = [
-        System(name, files[s] if isinstance(s, Path) else predictions_of(s, dataset, split, decoding), run)
-        for name, s, run in zip(names, sources, runs, strict=True)
-    ]
+    names = names or short_names([_naming(source, run) for source, run in zip(sources, runs, strict=True)])
+    systems, silent = [], {}
+    for name, source, run in zip(names, sources, runs, strict=True):
+        if isinstance(source, Path):
+            systems.append(System(name, files[source], run, source))
+        elif has_speaker(source):
+            predictions = predictions_of(source, dataset, split, decoding)
+            systems.append(System(name, predictions, run, source.predictions_file(split, decoding)))
+        else:
+            log.warning("%s has no trained speaker, so it has no expressions to show.", source.path)
+            silent[name] = source
+    require(systems, "None of these runs has a trained speaker. Give one that has, or a predictions file.")
+    return Lineup(dataset, _shared(systems, ids, by_id), systems, silent)
+
+
+def _shared(systems: Sequence[System], ids: set[int], by_id: dict[int, Referent]) -> list[Referent]:
     shared = ids.intersection(*(system.predictions.expressions for system in systems))
     held = "; ".join(
         f"{system.name} has {', '.join(sorted({by_id[key].split for key in system.predictions.expressions}))}"
@@ -101,8 +122,10 @@ def line_up(
     require(shared, f"There is no referent to compare on ({held}). Give predictions for the same split.")
     for system in systems:
         if extra := len(system.predictions.expressions) - len(shared):
-            log.warning("%d referents of %s are left out: only the %d that all share count.", extra, system.name, len(shared))
-    return Lineup(dataset, [by_id[key] for key in sorted(shared)], systems)
+            log.warning(
+                "%d referents of %s are left out: only the %d that all share count.", extra, system.name, len(shared)
+            )
+    return [by_id[key] for key in sorted(shared)]
 
 
 def dataset_of(runs: Sequence[Run], data: Path | None) -> Dataset:
@@ -151,6 +174,22 @@ def is_current(predictions: Predictions, run: Run) -> bool:
     from refgen.runs.checkpoint import Model
 
     return predictions.origin.get("weights") == Model.open(run).fingerprint
+
+
+def has_speaker(run: Run) -> bool:
+    """Whether a speaker has been trained and validated. A listener's run has none."""
+    return any("val/cider" in row and row["step"] != "0" for row in run.metrics())
+
+
+def stored_scores(system: System) -> dict[str, Any]:
+    """What `evaluate` stored for these very expressions, if anything."""
+    path = system.run.path / "scores" / system.file.name if system.run else None
+    if path is None or not path.is_file():
+        return {}
+    scores = read_versioned(path, FORMAT, ())
+    if scores.get("predictions") != digest(*system.predictions.expressions.values()):
+        return {}
+    return {key: value for key, value in scores.items() if key not in ("format", "weights", "predictions")}
 
 
 def _run_holding(file: Path) -> Run | None:

@@ -15,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_lineup(parser)
     parser.add_argument("--resamples", type=int, default=10_000, metavar="N", help="of the images (default: 10000)")
     parser.add_argument("--seed", type=int, default=0, help="of the resamples (default: 0)")
+    parser.add_argument("--listener", type=Path, metavar="RUN", help="also compare this listener's accuracy")
     options.add_output(parser)
 
 
@@ -22,7 +23,10 @@ def add_lineup(parser: ArgumentParser) -> None:
     parser.add_argument("--data", type=Path, metavar="DATA", help="the data set (default: the runs' own)")
     parser.add_argument("--split", help="val, testA, testB, ... (default: that of the files, or else val)")
     parser.add_argument(
-        "--decoding", default="greedy", metavar="NAME", help="which of a run's predictions: greedy (default), beam3, ..."
+        "--decoding",
+        default="greedy",
+        metavar="NAME",
+        help="which of a run's predictions: greedy (default), beam3, ...",
     )
 
 
@@ -34,5 +38,7 @@ def run(arguments: Namespace) -> None:
     paths = [arguments.first, arguments.second]
     lineup = line_up(paths, data=arguments.data, split=arguments.split, decoding=arguments.decoding)
     with MeteorProcess() as meteor:
-        comparison = compare(lineup, meteor if arguments.meteor else None, arguments.resamples, arguments.seed)
+        comparison = compare(
+            lineup, meteor if arguments.meteor else None, arguments.resamples, arguments.seed, arguments.listener
+        )
     print(json.dumps(comparison.as_dict()) if arguments.json else comparison.text())

@@ -1,0 +1,34 @@
+"""`refgen report`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from refgen.cli import options
+from refgen.cli.commands.compare import add_lineup
+
+SUMMARY = "write one HTML file with scores, curves and a gallery of what the models say"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "runs",
+        type=Path,
+        nargs="+",
+        metavar="RUN",
+        help="a run, a folder of runs or a predictions file; the baseline first",
+    )
+    parser.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
+    add_lineup(parser)
+    options.add_images(parser, skip=False)
+    parser.add_argument("--no-meteor", dest="meteor", action="store_false", help="do not start Java for METEOR")
+
+
+def run(arguments: Namespace) -> None:
+    from refgen.metrics.meteor import MeteorProcess
+    from refgen.results.report import write_report
+    from refgen.results.systems import line_up
+
+    lineup = line_up(arguments.runs, data=arguments.data, split=arguments.split, decoding=arguments.decoding)
+    with MeteorProcess() as meteor:
+        write_report(lineup, arguments.out, meteor if arguments.meteor else None, arguments.images)
+    print(f"Wrote {arguments.out} ({arguments.out.stat().st_size / 1e6:.1f} MB).")

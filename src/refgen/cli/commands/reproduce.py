@@ -1,0 +1,72 @@
+"""`refgen reproduce`."""
+
+import logging
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from refgen.cli import options, placement
+from refgen.errors import RefgenError
+
+log = logging.getLogger(__name__)
+
+SUMMARY = "train what a paper's table or figure needs, and write it with error bars and verdicts"
+TAKES_SETTINGS = True
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Any other --KEY VALUE overrides the rows' recipes, and the table says so."
+    parser.add_argument(
+        "table", metavar="TABLE", help="a YAML file, or table1, table2, table3, figure1, figure2, semantic, distances"
+    )
+    parser.add_argument(
+        "--data.path", dest="data", default="toy", help="toy (default), a RefCOCO archive, or a prepared data set"
+    )
+    parser.add_argument(
+        "--data.backbone",
+        dest="backbone",
+        metavar="NAME",
+        help=f"{options.BACKBONE} (default: ResNet-152; thumbnail for toy)",
+    )
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/DATA/tables/BACKBONE")
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="train with seeds 0 to N-1 (default: 3)")
+    parser.add_argument("--seed-args", default="", metavar="FLAGS", help="settings for the seed models alone")
+    parser.add_argument("--seed-models", type=Path, metavar="DIR", help="take the seed models of this other --out")
+    parser.add_argument("--no-meteor", dest="meteor", action="store_false", help="leave METEOR's cells empty")
+    options.add_images(parser, skip=True)
+    options.add_weights(parser)
+    parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
+    placement.add_placement(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from refgen.results.table_file import read_table
+
+    table = read_table(arguments.table)
+    try:
+        seed_flags = shlex.split(arguments.seed_args)
+    except ValueError as error:
+        raise RefgenError(f"--seed-args {arguments.seed_args}: {error}. Check its quotes.") from error
+
+    from refgen.metrics.scores import Scorer
+    from refgen.results.reproduce import reproduce
+    from refgen.results.table_output import markdown
+    from refgen.results.table_trials import Budget
+    from refgen.training.jobs import require_no_failure
+    from refgen.training.materials import Extraction, prepared
+
+    slurm = placement.chosen_slurm(arguments)
+    dataset = prepared(arguments.data, arguments.root, arguments.images, arguments.skip_missing_images)
+    features = Extraction.of(dataset, arguments.backbone, arguments.images, arguments.weights)
+    out = arguments.out or arguments.root / "runs" / dataset.path.resolve().name / "tables" / features.backbone
+    budget = Budget(arguments.seeds, arguments.settings, seed_flags, arguments.seed_models)
+    with Scorer() as scorer:
+        done = reproduce(
+            table, dataset, features, budget, out, scorer, meteor=arguments.meteor, slurm=slurm, wait=arguments.wait
+        )
+    if done.filled:
+        print(markdown(done.filled))
+        log.info("Wrote %s in %s.", ", ".join(file.name for file in done.files), out)
+    if queued := sum(outcome.state == "queued" for outcome in done.outcomes):
+        print(f"{queued} jobs are in Slurm's queue. Once they have run, the same command writes the table.")
+    require_no_failure(done.outcomes)

@@ -1,0 +1,164 @@
+"""Runs as pandas DataFrames, for notebooks and scripts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from PIL import Image
+
+from refgen.data.dataset import Dataset
+from refgen.errors import require, suggestion
+from refgen.metrics.meteor import MeteorProcess
+from refgen.metrics.resampled import ResampledScorer, cider_of_each
+from refgen.metrics.scores import Scorer
+from refgen.metrics.signed import score_predictions
+from refgen.results.compare import Comparison
+from refgen.results.photos import Photos
+from refgen.results.systems import (
+    GREEDY,
+    Lineup,
+    dataset_of,
+    find_runs,
+    has_speaker,
+    line_up,
+    short_names,
+    stored_scores,
+)
+from refgen.runs.folder import Run
+from refgen.text import normalise
+
+_CHOOSES_THE_BEST = ("val/cider", "val/listener_accuracy")
+_NOT_SETTINGS = ("format", "out")
+
+
+def load_runs(*paths: str | Path, data: str | Path | None = None) -> "Runs":
+    """The runs at or below `paths`. `data` is their data set, if it has moved."""
+    require(paths, "load_runs needs a run, or a folder of runs.")
+    runs = list({run.path.resolve(): run for path in paths for run in find_runs(Path(path).expanduser())}.values())
+    names = short_names([run.path for run in runs])
+    return Runs(dict(zip(names, runs, strict=True)), Path(data).expanduser() if data else None)
+
+
+def metrics_frame(run: Run) -> pd.DataFrame:
+    """`metrics.csv`, one row for each logged step."""
+    frame = pd.DataFrame(run.metrics()) if run.metrics() else pd.DataFrame(columns=["step", "epoch"])
+    numeric = [column for column in frame if column != "val/samples"]
+    frame[numeric] = frame[numeric].apply(pd.to_numeric, errors="coerce")
+    return frame
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Runs by short name. Methods that take a `split` decode it if they have to, and leave out listener runs."""
+
+    runs: dict[str, Run]
+    data: Path | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.runs)
+
+    def metrics(self) -> pd.DataFrame:
+        """All that was logged: a row for each run and step."""
+        frames = {name: metrics_frame(run) for name, run in self.runs.items()}
+        return pd.concat(frames, names=["run", None]).reset_index("run").reset_index(drop=True)
+
+    def settings(self, *, varied: bool = True) -> pd.DataFrame:
+        """A row for each run and a column for each flag: those that differ among the runs that have them, or all."""
+        frame = pd.concat([pd.json_normalize(run.config()) for run in self.runs.values()])
+        frame.index = pd.Index(self.names, name="run")
+        frame.columns = frame.columns.str.replace(r"\.(init_args|class_path)\b", "", regex=True)
+        frame = frame.drop(columns=list(_NOT_SETTINGS))
+        return frame.loc[:, [_varies(frame.iloc[:, i], varied) for i in range(frame.shape[1])]].infer_objects()
+
+    def best(self) -> pd.DataFrame:
+        """A row for each run: its validation scores at the step that `best.ckpt` is from. It decodes nothing."""
+        rows = {}
+        for name, run in self.runs.items():
+            frame = metrics_frame(run).query("step > 0")  # step 0 is the seed model
+            key = next((key for key in _CHOOSES_THE_BEST if key in frame and frame[key].notna().any()), None)
+            rows[name] = (
+                frame.loc[frame[key].idxmax()].filter(regex="^(step|epoch|val/(?!samples))").to_dict() if key else {}
+            )
+        return pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="run"))
+
+    def scores(self, split: str = "val", decoding: str = GREEDY, *, meteor: bool = False) -> pd.DataFrame:
+        """A row for each run, as `refgen evaluate` scores it. METEOR is there if it is stored or asked for."""
+        lineup, rows = self._lineup(split, decoding), {}
+        with Scorer() as scorer:
+            for system in lineup.systems:
+                rows[system.name] = stored_scores(system)
+                if not rows[system.name] or (meteor and rows[system.name].get("meteor") is None):
+                    signed = score_predictions(system.predictions, lineup.dataset, scorer, system.name, meteor=meteor)
+                    rows[system.name] |= signed.as_dict()
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("run")
+
+    def compare(
+        self, baseline: str | None = None, split: str = "val", decoding: str = GREEDY, *, meteor: bool = False
+    ) -> pd.DataFrame:
+        """Each other run minus `baseline` (by default the first), as `refgen compare` gives it, by run and score."""
+        lineup = self._lineup(split, decoding)
+        names = [system.name for system in lineup.systems]
+        baseline = baseline or names[0]
+        require(
+            baseline in names, f"There is no run '{baseline}' among {', '.join(names)}.{suggestion(baseline, names)}"
+        )
+        with MeteorProcess() as process:
+            scorer = ResampledScorer(lineup.referents, process if meteor else None)
+            estimates = {system.name: scorer.score(system.predictions.expressions) for system in lineup.systems}
+        rows = [
+            {"run": name, "score": key, **row}
+            for name in names
+            if name != baseline
+            for key, row in Comparison(lineup, estimates[baseline], estimates[name]).as_dict().items()
+            if row
+        ]
+        columns = ["run", "score", "difference", "low", "high", "p", "first", "second"]
+        return pd.DataFrame(rows, columns=columns).set_index(["run", "score"])
+
+    def referents(self, split: str = "val") -> pd.DataFrame:
+        """A row for each `ref_id`: its image, category, box and references."""
+        dataset = self._dataset()
+        regions, categories = dataset.annotations.regions, dataset.annotations.categories
+        rows = [
+            (r.ref_id, r.image_id, categories.get(key) if key is not None else None, region.box, list(r.references))
+            for r in dataset.split(split)
+            for region in [regions[r.object_id]]
+            for key in [region.category_id]
+        ]
+        return pd.DataFrame(rows, columns=["ref_id", "image_id", "category", "box", "references"]).set_index("ref_id")
+
+    def expressions(self, split: str = "val", decoding: str = GREEDY) -> pd.DataFrame:
+        """A row for each `ref_id` and a column for each run: what it says."""
+        return self._by_referent(split, decoding, lambda _, said: said)
+
+    def cider(self, split: str = "val", decoding: str = GREEDY) -> pd.DataFrame:
+        """The CIDEr of each of `expressions`. A column's mean is the run's score."""
+        return self._by_referent(split, decoding, lambda up, said: cider_of_each(up.referents, [*map(normalise, said)]))
+
+    def picture(self, ref_id: int, images: str | Path | None = None) -> Image.Image:
+        """The photo with the referent in a red box. Without the photo, the boxes of all its objects."""
+        dataset = self._dataset()
+        referent = next((r for r in dataset.annotations.referents if r.ref_id == ref_id), None)
+        require(referent, f"{dataset.path} has no ref_id {ref_id}.")
+        assert referent
+        return Photos(dataset, Path(images).expanduser() if images else None).picture(referent)
+
+    def _dataset(self) -> Dataset:
+        return dataset_of(list(self.runs.values()), self.data)
+
+    def _lineup(self, split: str, decoding: str) -> Lineup:
+        speakers = {name: run.path for name, run in self.runs.items() if has_speaker(run)}
+        require(speakers, f"None of {', '.join(self.runs)} has a trained speaker. Finish training one.")
+        return line_up(speakers.values(), data=self.data, split=split, decoding=decoding, names=list(speakers))
+
+    def _by_referent(self, split: str, decoding: str, value: Callable[[Lineup, list[str]], Any]) -> pd.DataFrame:
+        lineup = self._lineup(split, decoding)
+        columns = {s.name: value(lineup, list(lineup.shared(s).expressions.values())) for s in lineup.systems}
+        return pd.DataFrame(columns, index=pd.Index([r.ref_id for r in lineup.referents], name="ref_id"))
+
+
+def _varies(column: pd.Series, asked: bool) -> bool:
+    return not asked or column.dropna().astype(str).nunique() > 1

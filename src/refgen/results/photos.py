@@ -1,0 +1,80 @@
+"""A data set's photos, as far as they are there, for showing."""
+
+import io
+import logging
+import math
+from functools import cached_property
+from pathlib import Path
+
+from PIL import Image, ImageDraw
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Box, Referent
+from refgen.errors import RefgenError, require
+from refgen.features.cache import MANIFEST, FeatureCache
+from refgen.features.images import ImageLoader
+
+log = logging.getLogger(__name__)
+
+_LONGEST_SIDE, _SMALLEST_SIDE = 400, 16
+
+
+class Photos:
+    """`folder` is by default the one that `prepare` or `extract` was given."""
+
+    def __init__(self, dataset: Dataset, folder: Path | None = None) -> None:
+        require(folder is None or folder.is_dir(), f"{folder} is not a folder. Give --images the folder of photos.")
+        extracted = (
+            FeatureCache.at(file.parent).photos for file in sorted(dataset.path.glob(f"features/*/{MANIFEST}"))
+        )
+        known = (Path(own) for own in (folder, dataset.images, *extracted) if own)
+        self.folder = next((own for own in known if own.is_dir()), None)
+        self._annotations, self._loader = dataset.annotations, ImageLoader()
+
+    @cached_property
+    def boxes(self) -> dict[int, list[Box]]:
+        """Every annotated object, by image."""
+        boxes: dict[int, list[Box]] = {}
+        for region in self._annotations.regions.values():
+            boxes.setdefault(region.image_id, []).append(region.box)
+        return boxes
+
+    def has(self, image_id: int) -> bool:
+        return self.folder is not None and (self.folder / self._annotations.photos[image_id].file_name).is_file()
+
+    def thumbnail(self, image_id: int, limit: int) -> bytes | None:
+        """A JPEG, made smaller until it has at most `limit` bytes. None if the photo is missing or damaged."""
+        if (image := self._load(image_id)) is None:
+            return None
+        side = min(_LONGEST_SIDE, max(image.size))
+        while True:
+            buffer, small = io.BytesIO(), image.resize(self._size(image_id, side), Image.Resampling.BICUBIC)
+            small.info.clear()  # comments and colour profiles would count against the limit
+            small.save(buffer, "JPEG", quality=90 if max(image.size) < 200 else 65, optimize=True)
+            if buffer.tell() <= limit or side <= _SMALLEST_SIDE:
+                return buffer.getvalue()
+            side = max(_SMALLEST_SIDE, int(0.9 * side * math.sqrt(limit / buffer.tell())))
+
+    def picture(self, referent: Referent) -> Image.Image:
+        size, photo = self._size(referent.image_id, _LONGEST_SIDE), self._load(referent.image_id)
+        image = photo.resize(size) if photo else Image.new("RGB", size, "whitesmoke")
+        scale, pen = size[0] / self._annotations.photos[referent.image_id].width, ImageDraw.Draw(image)
+        others = [(box, "grey", 1) for box in ([] if photo else self.boxes[referent.image_id])]
+        for (x, y, w, h), colour, width in [*others, (self._annotations.regions[referent.object_id].box, "red", 3)]:
+            pen.rectangle([scale * value for value in (x, y, x + w, y + h)], outline=colour, width=width)
+        return image
+
+    def _size(self, image_id: int, side: int) -> tuple[int, int]:
+        """With the annotated aspect ratio, which a stored copy may have lost."""
+        photo = self._annotations.photos[image_id]
+        scale = side / max(photo.width, photo.height)
+        return max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
+
+    def _load(self, image_id: int) -> Image.Image | None:
+        if self.folder is None or not self.has(image_id):
+            return None
+        try:
+            return self._loader.load(self.folder / self._annotations.photos[image_id].file_name)
+        except RefgenError as error:
+            log.warning("%s Its boxes are drawn instead.", error)
+            return None

@@ -1,0 +1,137 @@
+"""`refgen report`: scores, curves and a gallery in one HTML file that needs no network."""
+
+import base64
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from refgen.errors import require
+from refgen.files import write_text
+from refgen.metrics.diversity import bigram_ttr
+from refgen.metrics.meteor import MeteorProcess
+from refgen.metrics.resampled import ResampledScorer, cider_of_each
+from refgen.metrics.signed import signature
+from refgen.metrics.significance import Estimate
+from refgen.results import plots
+from refgen.results.frames import metrics_frame
+from refgen.results.photos import Photos
+from refgen.results.scores import NAMES, figure
+from refgen.results.systems import Lineup, stored_scores
+from refgen.text import normalise
+
+log = logging.getLogger(__name__)
+
+_PHOTO_BYTES = 15_000_000
+"""For all photos together. Base64 adds a third, which leaves a report of 2,000 referents well under 25 MB."""
+_SHOWN = (
+    *("cider", "bleu_1", "meteor", "rouge_l", "asl", "vocabulary", "distinct_bigrams", "ttr"),
+    *("duplicate_rate", "listener_accuracy"),
+)
+
+
+def write_report(lineup: Lineup, out: Path, meteor: MeteorProcess | None, images: Path | None = None) -> None:
+    require(out.suffix.lower() in (".html", ".htm"), f"--out is {out}. Give a file name that ends in .html.")
+    photos = Photos(lineup.dataset, images)
+    resampled = ResampledScorer(lineup.referents, meteor)
+    said = {s.name: [normalise(text) for text in lineup.shared(s).expressions.values()] for s in lineup.systems}
+    estimates = {s.name: resampled.score(s.predictions.expressions, _SHOWN) for s in lineup.systems}
+    scores = {}
+    for system in lineup.systems:
+        scores[system.name] = {
+            "signature": signature(lineup.dataset, lineup.referents, system.predictions.origin),
+            "ttr": bigram_ttr(said[system.name]),
+            **(stored_scores(system) if len(system.predictions.expressions) == len(lineup.referents) else {}),
+            **{key: estimate.value for key, estimate in estimates[system.name].items()},
+        }
+    keys = [key for key in _SHOWN if any(own.get(key) is not None for own in scores.values())]
+    # A file has no curves, but it keeps its place, so that each system has one colour throughout.
+    curves = {s.name: metrics_frame(s.run) if s.run else pd.DataFrame() for s in lineup.systems}
+    curves |= {name: metrics_frame(run) for name, run in lineup.silent.items()}
+    intervals = {name: {key: e.interval for key, e in own.items()} for name, own in estimates.items()}
+    first, *others = estimates
+    page = _template().render(
+        title=f"{lineup.dataset.label}, {lineup.split}",
+        referents=len(lineup.referents),
+        images=resampled.resamples.images,
+        gold=any("gold labels" in str(own["signature"]) for own in scores.values()),
+        columns=[NAMES[key] for key in keys],
+        scores={name: [_score(key, own, estimates[name]) for key in keys] for name, own in scores.items()},
+        baseline=first,
+        differences={name: [_difference(key, estimates[first], estimates[name]) for key in keys] for name in others},
+        signatures={name: own["signature"] for name, own in scores.items()},
+        curves=_svg(plots.learning_curves(curves)),
+        diversity=_svg(plots.accuracy_against_diversity(intervals)),
+        frequencies=_svg(plots.word_frequencies(said, [referent.references[0] for referent in lineup.referents])),
+        gallery=_gallery(lineup, photos, said),
+    )
+    write_text(out, page)
+
+
+def _template() -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).with_name("page"))
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    return environment.get_template("report.html")
+
+
+def _score(key: str, scores: Mapping[str, Any], estimates: Mapping[str, Estimate]) -> dict[str, Any]:
+    bounds = estimates[key].interval[1:] if key in estimates else ()
+    return {"value": figure(key, scores.get(key)), "bounds": [figure(key, bound) for bound in bounds], "significant": False}
+
+
+def _difference(key: str, first: Mapping[str, Estimate], second: Mapping[str, Estimate]) -> dict[str, Any]:
+    if key not in first or key not in second:
+        return {"value": "", "bounds": [], "significant": False}
+    interval = (second[key] - first[key]).interval
+    value, *bounds = (figure(key, number, signed=True) for number in interval)
+    return {"value": value, "bounds": bounds, "significant": interval.low > 0 or interval.high < 0}
+
+
+def _svg(plot: Figure | None) -> str | None:
+    return _data_url("image/svg+xml", plots.as_bytes(plot, "svg")) if plot else None
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _gallery(lineup: Lineup, photos: Photos, said: Mapping[str, list[str]]) -> dict[str, Any]:
+    """What the page's script draws. Each photo is there once, however many referents it has."""
+    annotations = lineup.dataset.annotations
+    image_ids = sorted({referent.image_id for referent in lineup.referents})
+    present = sum(map(photos.has, image_ids))
+    if present < len(image_ids):
+        where = f"{photos.folder} lacks" if photos.folder else "Without --images, the report lacks"
+        log.warning(
+            "%s %d of %d photos. Their boxes are drawn instead.", where, len(image_ids) - present, len(image_ids)
+        )
+    images = {}
+    for key in image_ids:
+        thumbnail = photos.thumbnail(key, _PHOTO_BYTES // max(1, present))
+        images[key] = {
+            "size": annotations.photos[key][2:],
+            "photo": _data_url("image/jpeg", thumbnail) if thumbnail else None,
+            "boxes": [] if thumbnail else [[round(value) for value in box] for box in photos.boxes[key]],
+        }
+    ciders = [cider_of_each(lineup.referents, own) for own in said.values()]
+    referents = []
+    for row, referent in enumerate(lineup.referents):
+        region = annotations.regions[referent.object_id]
+        referents.append(
+            {
+                "id": str(referent.ref_id),  # JavaScript's numbers lose the last digits of a long id
+                "image": str(referent.image_id),
+                "box": [round(value, 1) for value in region.box],
+                "category": "" if region.category_id is None else annotations.categories.get(region.category_id, ""),
+                "references": referent.references,
+                "said": [system.predictions.expressions[referent.ref_id] for system in lineup.systems],
+                "cider": [round(float(own[row]), 2) for own in ciders],
+                "disagree": len({own[row] for own in said.values()}) > 1,
+            }
+        )
+    return {"systems": list(said), "images": images, "referents": referents}

@@ -1,0 +1,76 @@
+import json
+import shutil
+
+import pytest
+
+from refgen import RefgenError
+from refgen.cli.main import main
+from refgen.results import load_runs
+from support import QUIET
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, seed_run):
+    folder = tmp_path_factory.mktemp("frames")
+    shutil.copytree(seed_run.path, folder / "mle")
+    flags = [f"--init_from={seed_run.path}", "--trainer.max_epochs=1", "--trainer.limit_train_batches=5", *QUIET]
+    assert main(["train", "mrt", f"--out={folder / 'deep' / 'mrt'}", "--optimizer.lr=3e-3", *flags]) == 0
+    assert main(["train", "listener", f"--out={folder / 'ear'}", *flags[1:], *_data(seed_run)]) == 0
+    return folder
+
+
+def _data(run):
+    return [f"--data.path={run.config()['data']['path']}", "--data.backbone=labels", "--speaker.hidden_size=16"]
+
+
+def test_logs_and_settings_come_as_numbers(folder):
+    runs = load_runs(folder, folder / "mle")
+    assert runs.names == ["mrt", "ear", "mle"]
+    metrics, best, settings = runs.metrics(), runs.best(), runs.settings()
+    assert best.loc["mle", "val/cider"] == metrics.query("run == 'mle'")["val/cider"].max()
+    assert best.loc["mrt", "step"] == 5  # never the seed model's step 0
+    assert 0 < best.loc["ear", "val/listener_accuracy"] <= 1
+    assert settings["trainer.max_epochs"].tolist() == [1, 1, 3]
+    assert settings.loc["mrt", "strategy"] == "refgen.strategies.MinimumRisk"
+    assert "data.path" not in settings and "data.path" in runs.settings(varied=False)
+
+
+def test_scores_expressions_and_differences_agree_with_the_commands(cli, folder, toy):
+    runs = load_runs(folder)
+    scores, said = runs.scores("testB"), runs.expressions("testB")
+    assert list(scores.index) == list(said) == ["mrt", "mle"]
+    assert scores.loc["mle", "cider"] == cli.json("evaluate", folder / "mle", "--split=testB", "--no-meteor")["cider"]
+    assert runs.cider("testB").mean().tolist() == pytest.approx(scores["cider"].tolist())
+    row = json.loads((folder / "mle/predictions/testB.greedy.json").read_text())["predictions"][7]
+    assert said.loc[row["ref_id"], "mle"] == row["sent"]
+    assert runs.referents("testB").loc[row["ref_id"], "references"] == list(toy.split("testB")[7].references)
+    expected = cli.json("compare", folder / "mle", folder / "deep", "--split=testB", "--no-meteor")["cider"]
+    assert runs.compare("mle", "testB").loc["mrt", "cider"].to_dict() == pytest.approx(expected)
+
+
+def test_a_listeners_accuracy_is_compared_and_its_run_has_curves_alone(cli, folder, tmp_path):
+    judge = ["--listener", folder / "ear", "--no-meteor"]
+    row = cli.json("compare", folder / "mle", folder / "deep", *judge)["listener_accuracy"]
+    assert row["first"] == pytest.approx(cli.json("evaluate", folder / "mle", *judge)["listener_accuracy"])
+    assert "ear has no trained speaker" in cli("report", folder, "--out", tmp_path / "report.html", "--no-meteor").err
+    assert f"<td>{row['first']:.3f}<small></small></td></tr>" in (tmp_path / "report.html").read_text()
+
+
+def test_a_picture_has_its_red_box(folder, toy):
+    referent = toy.split("val")[0]
+    x, y, width, _ = toy.annotations.regions[referent.object_id].box
+    picture = load_runs(folder).picture(referent.ref_id)
+    scale = picture.width / toy.annotations.photos[referent.image_id].width
+    assert picture.getpixel((int((x + width / 2) * scale), int(y * scale) + 1)) == (255, 0, 0)
+
+
+def test_runs_of_one_name_are_told_apart_and_mistakes_are_named(folder, tmp_path):
+    for seed in ("seed0", "seed1"):
+        shutil.copytree(folder / "mle", tmp_path / seed / "mle")
+    assert load_runs(tmp_path).names == ["seed0/mle", "seed1/mle"]
+    with pytest.raises(RefgenError, match="holds no run"):
+        load_runs(tmp_path / "absent")
+    with pytest.raises(RefgenError, match="Did you mean mle"):
+        load_runs(folder).compare("MLE")
+    with pytest.raises(RefgenError, match="has a trained speaker"):
+        load_runs(folder / "ear").scores()

@@ -1,0 +1,140 @@
+import io
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from refgen.data.dataset import Dataset, serialise, write_dataset
+from refgen.data.toy import toy_annotations
+from support_results import human, terse, write_said
+
+SCRIPT = "</script><script>document.title = 'taken'</script><img src=x onerror=\"document.title='taken'\"><!--"
+NAME = "_<i>$\\x$&amp;"
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+QUIET_BROWSER = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def gallery_of(report):
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', report.read_text())[1])
+
+
+@pytest.fixture
+def files(toy, tmp_path):
+    """Two systems that disagree on the first 60 referents, of which the first holds a script."""
+    referents = toy.split("testA")
+
+    def other(referent):
+        return (
+            SCRIPT
+            if referent == referents[0]
+            else terse(referent)
+            if referent in referents[:60]
+            else human(referent).upper()
+        )
+
+    return [
+        write_said(tmp_path / "human.json", referents, human),
+        write_said(tmp_path / f"{NAME}.json", referents, other),
+    ]
+
+
+def test_the_report_of_a_run_holds_its_scores_curves_and_expressions(cli, seed_run, toy, files, tmp_path):
+    run, report = shutil.copytree(seed_run.path, tmp_path / "mle"), tmp_path / "report.html"
+    cli("report", run, *files, "--out", report, "--no-meteor")
+    page, gallery = report.read_text(), gallery_of(report)
+    cider = cli.json("compare", run, files[0], "--no-meteor")["cider"]
+    assert f"<td>{cider['first']:.3f}<small>" in page
+    assert f'<td class="clear">{cider["difference"]:+.3f}<small>{cider["low"]:+.3f} to {cider["high"]:+.3f}' in page
+    assert page.count('<img src="data:image/svg+xml') == 3 and "Learning curves" in page
+    assert gallery["systems"] == ["mle", "human", NAME] and gallery["referents"][0]["said"][2] == SCRIPT
+    assert all(image["photo"] for image in gallery["images"].values())
+    assert SCRIPT[:20] not in page and "<i>" not in page
+
+
+def test_missing_and_damaged_photos_become_boxes(cli, toy, files, tmp_path):
+    photos, report = tmp_path / "photos", tmp_path / "report.html"
+    photos.mkdir()
+    whole, cut, *_ = sorted({toy.annotations.photos[referent.image_id] for referent in toy.split("testA")})
+    shutil.copy(toy.images / whole.file_name, photos)
+    (photos / cut.file_name).write_bytes((toy.images / cut.file_name).read_bytes()[:60])
+    command = ["report", files[0], "--data", toy.path, "--no-meteor"]
+    warnings = cli(*command, "--out", report, "--images", photos).err
+    assert "lacks 148 of 150 photos" in warnings and f"{cut.file_name} is not a whole image" in warnings
+    images = gallery_of(report)["images"]
+    assert [key for key, image in images.items() if image["photo"]] == [str(whole.id)]
+    assert images[str(cut.id)]["boxes"] == [
+        list(r.box) for r in toy.annotations.regions.values() if r.image_id == cut.id
+    ]
+    assert "is not a folder" in cli.refuses(*command, "--out", report, "--images", tmp_path / "absent")
+    assert "ends in .html" in cli.refuses(*command, "--out", files[0])
+
+
+@pytest.mark.system
+@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on the PATH")
+def test_in_a_browser_search_and_filter_work_and_a_script_stays_text(cli, toy, files, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    report, referents = tmp_path / "report.html", toy.split("testA")
+    cli("report", *files, "--data", toy.path, "--out", report, "--no-meteor")
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=CHROMIUM, args=QUIET_BROWSER).new_page()
+        errors, requests = [], []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("console", lambda message: errors.append(message.text))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(report.as_uri())
+
+        def found():
+            return int(page.inner_text("#count").split()[0])
+
+        assert (found(), page.locator(".card").count()) == (449, 48)
+        page.click("#more")
+        assert page.locator(".card image").count() == page.locator(".card rect.target").count() == 96
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True, True]
+
+        crosses = [r for r in referents if any("red cross" in text for text in r.references)]
+        crosses += [
+            r
+            for r in referents
+            if r not in crosses
+            and toy.annotations.categories[toy.annotations.regions[r.object_id].category_id] == "red cross"
+        ]
+        page.fill("#search", " Red  CROSS")
+        assert found() == page.locator(".card").count() == len(crosses) > 0
+        page.check("#disagree")
+        assert found() == sum(referent in referents[:60] for referent in crosses) > 0
+        page.fill("#search", "")
+        assert found() == 60  # capitals are no disagreement
+        page.select_option("#order", "gap")
+        ciders = np.array(page.locator(".cider").all_inner_texts(), float).reshape(-1, 2)
+        assert (np.diff(np.ptp(ciders, axis=1)) < 1e-9).all()
+
+        page.fill("#search", "<script>")
+        assert page.locator(".expression").all_text_contents() == [human(referents[0]), SCRIPT]
+        assert page.locator(".name").all_text_contents() == ["human", NAME]
+        box = [float(page.get_attribute("rect.target", name)) for name in ("x", "y", "width", "height")]
+        assert box == list(toy.annotations.regions[referents[0].object_id].box)
+        page.fill("#search", "no such words")
+        assert found() == 0 and page.is_hidden("#more")
+        assert page.title() == "refgen: toy (toy scenes), testA"
+        assert not errors and [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+
+
+@pytest.mark.system
+def test_five_systems_and_2000_referents_stay_under_25_mb_on_photos_of_noise(cli, tmp_path):
+    scenes = toy_annotations({"val": 700})
+    scenes.photos.update(
+        {key: photo._replace(file_name="noise.jpg", width=640, height=480) for key, photo in scenes.photos.items()}
+    )
+    write_dataset(tmp_path, serialise(scenes), name="noise", toy=True, images=str(tmp_path))
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(300, 400, 3), dtype=np.uint8))
+    noise.save(tmp_path / "noise.jpg")
+    noise.save(buffer := io.BytesIO(), "JPEG", quality=65)
+    referents, report = Dataset.open(tmp_path).split("val"), tmp_path / "report.html"
+    assert len(referents) >= 2000 and 700 * buffer.tell() > 25e6
+    files = [write_said(tmp_path / f"{number}.json", referents, human) for number in range(5)]
+    cli("report", *files, "--data", tmp_path, "--out", report, "--no-meteor")
+    assert report.stat().st_size < 25e6
+    assert all(image["photo"] for image in gallery_of(report)["images"].values())
