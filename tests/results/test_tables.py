@@ -32,7 +32,7 @@ def table_file(tmp_path, **content):
 
 def test_the_shipped_tables_have_the_papers_rows_and_values():
     tables = {name: read_table(name) for name in shipped_tables()}
-    assert set(tables) == {"table1", "table2", "table3", "figure1", "figure2", "semantic", "distances"}
+    assert set(tables) == {"table1", "table2", "table3", "figure1", "figure2", "semantic", "matrices", "distances"}
     third = tables["table3"]
     assert third.published["refcoco"]["mle", "testB", "cider"] == 1.507
     assert third.published["refcoco+"]["mle-mrt", "testB", "vocabulary"] == 288

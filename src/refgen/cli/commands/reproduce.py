@@ -17,7 +17,9 @@ TAKES_SETTINGS = True
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Any other --KEY VALUE overrides the rows' recipes, and the table says so."
     parser.add_argument(
-        "table", metavar="TABLE", help="a YAML file, or table1, table2, table3, figure1, figure2, semantic, distances"
+        "table",
+        metavar="TABLE",
+        help="a YAML file, or table1, table2, table3, figure1, figure2, semantic, matrices, distances",
     )
     parser.add_argument(
         "--data.path", dest="data", default="toy", help="toy (default), a RefCOCO archive, or a prepared data set"
