@@ -10,9 +10,10 @@ import yaml
 from refgen.cli.main import main
 from refgen.results.setting import Setting
 from refgen.results.table_file import read_table, shipped_tables
-from refgen.results.table_trials import Budget, Evaluations, by_key, plan
+from refgen.results.table_trials import Budget, Evaluations, plan
 from refgen.runs.folder import Run
 from refgen.training.materials import Extraction
+from refgen.training.stages import by_key
 from support import snapshot
 
 BRIEF = ["--trainer.max_epochs=1", "--trainer.limit_train_batches=2"]
@@ -134,6 +135,22 @@ def test_flags_reach_the_rows_that_have_the_setting_and_do_not_set_it(toy, tmp_p
         "mle-scst": ["0.5", "", "1e-4"],
         "mle-mrt": ["0.5", "3", "1e-4"],
     }
+
+
+def test_unreferred_objects_are_extracted_only_for_the_rows_that_need_them(toy, tmp_path):
+    for name, needed in (("semantic", True), ("table1", False)):
+        assert {trial.after[0].all_objects for trial in planned(toy, tmp_path, name).values()} == {needed}
+
+
+@pytest.mark.parametrize(
+    ("train", "message"),
+    [("mrt --strategy.reward listener", "needs a listener"), ("mrt --strategy.alpah 1", "no setting"), ("mtr", "mtr")],
+)
+def test_a_row_that_cannot_train_is_named_before_its_seed_model_is_trained(cli, on_toy, tmp_path, train, message):
+    table = write(tmp_path / "mine.yaml", rows={"mle": {"train": "mle"}, "mrt": {"train": train, "from": "mle"}})
+    refusal = cli.refuses("reproduce", table, *on_toy, "--out", tmp_path / "out")
+    assert "Row mrt: " in refusal and message in refusal
+    assert not (tmp_path / "out").exists()
 
 
 def test_refcoco_plus_has_eight_candidates(toy, tmp_path):

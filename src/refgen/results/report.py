@@ -81,7 +81,11 @@ def _template() -> jinja2.Template:
 
 def _score(key: str, scores: Mapping[str, Any], estimates: Mapping[str, Estimate]) -> dict[str, Any]:
     bounds = estimates[key].interval[1:] if key in estimates else ()
-    return {"value": figure(key, scores.get(key)), "bounds": [figure(key, bound) for bound in bounds], "significant": False}
+    return {
+        "value": figure(key, scores.get(key)),
+        "bounds": [figure(key, bound) for bound in bounds],
+        "significant": False,
+    }
 
 
 def _difference(key: str, first: Mapping[str, Estimate], second: Mapping[str, Estimate]) -> dict[str, Any]:

@@ -12,12 +12,13 @@ from refgen.results.scores import NAMES
 from refgen.results.setting import Setting
 from refgen.results.table_file import Table
 from refgen.results.table_output import write_table
-from refgen.results.table_trials import Budget, Evaluations, RowTrial, by_key, plan
+from refgen.results.table_trials import Budget, Evaluations, RowTrial, plan
 from refgen.results.table_values import FilledTable, Result, judge
 from refgen.runs.folder import Run
 from refgen.training.jobs import Outcome
 from refgen.training.materials import Extraction
 from refgen.training.slurm import Slurm
+from refgen.training.stages import by_key
 from refgen.training.trials import run_trials
 
 log = logging.getLogger(__name__)

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from refgen.data.predictions import read_predictions
-from refgen.errors import require
+from refgen.errors import RefgenError, require
 from refgen.files import read_versioned, write_json
 from refgen.inference.decoders import Decoding
 from refgen.inference.evaluate import evaluate
@@ -22,9 +22,10 @@ from refgen.training.experiment import Experiment
 from refgen.training.finished import has_finished
 from refgen.training.health import Diverged
 from refgen.training.materials import Extraction
-from refgen.training.parser import flag_layers, flatten
+from refgen.training.parser import flatten
+from refgen.training.rank import is_follower
+from refgen.training.stages import by_key, needs_all_objects, needs_listener, planned
 from refgen.training.trials import Trial
-from refgen.training.world import is_follower
 
 log = logging.getLogger(__name__)
 
@@ -167,22 +168,19 @@ class Budget:
         )
 
 
-def by_key(flags: Sequence[str]) -> Flags:
-    return {key: layer.source.replace(" ", "=", 1) for layer in flag_layers(flags) for key in layer.settings}
-
-
 def plan(
     setting: Setting, features: Extraction, evaluations: Evaluations, budget: Budget, out: Path
 ) -> dict[tuple[str, int], RowTrial]:
     """A trial for each row and seed, in `out/runs/seed<k>/<row>`."""
     table, given = setting.table, by_key(budget.flags)
     rows = [row for row in table.rows.values() if row.recipe]
-    flags = {row.name: _row_flags(row, setting, features, budget, out) for row in rows}
+    flags = {row.name: _row_flags(row, setting, budget) for row in rows}
     for key, flag in given.items():
         require(
             any(own.get(key) == flag for own in flags.values()),
             f"{flag} changes no row of {table.name}: each lacks that setting, or sets it itself. Leave it out.",
         )
+    extractions = {row.name: _features_for(row, flags[row.name], features) for row in rows}
     trials: dict[tuple[str, int], RowTrial] = {}
     for seed in range(budget.seeds):
         for row in rows:
@@ -192,14 +190,27 @@ def plan(
                 features.flags if borrowed else [*flags[row.name].values(), *features.flags, f"--seed={seed}"],
                 (borrowed or out) / "runs" / f"seed{seed}" / row.name,
                 seed=trials[row.seed_row, seed] if row.seed_row else None,
-                after=[features],
+                after=[extractions[row.name]],
                 then=evaluations,
                 done=evaluations.done,
             )
     return trials
 
 
-def _row_flags(row: Row, setting: Setting, features: Extraction, budget: Budget, out: Path) -> Flags:
+def _features_for(row: Row, flags: Flags, features: Extraction) -> Extraction:
+    try:
+        experiment = planned(str(row.recipe), list(flags.values()))
+    except RefgenError as error:
+        raise RefgenError(f"Row {row.name}: {error}") from error
+    require(
+        not needs_listener(experiment),
+        f"Row {row.name}: its reward needs a listener. Train one with refgen train listener, and name it as the "
+        "reward's run.",
+    )
+    return replace(features, all_objects=needs_all_objects(experiment))
+
+
+def _row_flags(row: Row, setting: Setting, budget: Budget) -> Flags:
     """The row's own flags win, since they are what its label says."""
     own, given = by_key([*row.flags, *row.flags_for.get(setting.data, [])]), by_key(budget.flags)
     if row.name in setting.table.seed_rows:
@@ -207,7 +218,6 @@ def _row_flags(row: Row, setting: Setting, features: Extraction, budget: Budget,
         return shared | by_key(budget.seed_flags) | own
     flags = {key: flag for key, flag in given.items() if not key.startswith("strategy.")} | own
     for key in (key for key in given if key not in flags):  # a part comes before its settings
-        known = Experiment.from_command(str(row.recipe), [*flags.values(), *features.flags, f"--out={out}"]).settings
-        if key in flatten(known):
+        if key in flatten(planned(str(row.recipe), list(flags.values())).settings):
             flags[key] = given[key]
     return flags

@@ -1,12 +1,11 @@
 """`refgen reproduce`."""
 
 import logging
-import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from refgen.cli import options, placement
-from refgen.errors import RefgenError
+from refgen.cli.sweeping import split_words
 
 log = logging.getLogger(__name__)
 
@@ -45,10 +44,7 @@ def run(arguments: Namespace) -> None:
     from refgen.results.table_file import read_table
 
     table = read_table(arguments.table)
-    try:
-        seed_flags = shlex.split(arguments.seed_args)
-    except ValueError as error:
-        raise RefgenError(f"--seed-args {arguments.seed_args}: {error}. Check its quotes.") from error
+    seed_flags = split_words(arguments.seed_args, "--seed-args")
 
     from refgen.metrics.scores import Scorer
     from refgen.results.reproduce import reproduce
@@ -59,7 +55,8 @@ def run(arguments: Namespace) -> None:
 
     slurm = placement.chosen_slurm(arguments)
     dataset = prepared(arguments.data, arguments.root, arguments.images, arguments.skip_missing_images)
-    features = Extraction.of(dataset, arguments.backbone, arguments.images, arguments.weights)
+    shards = slurm.settings.shards if slurm else 1
+    features = Extraction.of(dataset, arguments.backbone, arguments.images, arguments.weights, shards)
     out = arguments.out or arguments.root / "runs" / dataset.path.resolve().name / "tables" / features.backbone
     budget = Budget(arguments.seeds, arguments.settings, seed_flags, arguments.seed_models)
     with Scorer() as scorer:
