@@ -62,7 +62,7 @@ def test_the_pipeline_does_only_what_is_missing(cli, toy, tmp_path):
         "--trainer.max_epochs",
         1,
     ]
-    command += ["--trainer.limit_train_batches", 2, "--seed-args=--optimizer.lr 0.01"]
+    command += ["--trainer.limit_train_batches", 2, "--seed-args", "--optimizer.lr 0.01"]
     folder = tmp_path / "runs/toy/thumbnail"
     first, before = cli(*command).out, snapshot(folder)
     assert cli(*command).out == first
@@ -73,7 +73,7 @@ def test_the_pipeline_does_only_what_is_missing(cli, toy, tmp_path):
     cli(*command, "--seed", 1)
     assert sorted(path.name for path in folder.iterdir()) == ["mle", "mle-2", "mrt", "mrt-2", "mrt-3"]
     assert Run(folder / "mrt-3").config()["init_from"] == str(folder / "mle-2")
-    cli("pipeline", "mle", *command[2:-1], "--optimizer.lr", 0.01, "--trainer.max_epochs", 2)
+    cli("pipeline", "mle", *command[2:-2], "--optimizer.lr", 0.01, "--trainer.max_epochs", 2)
     assert before.items() <= snapshot(folder).items()  # a seed model is never trained on under its runs
 
 

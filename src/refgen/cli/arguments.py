@@ -52,7 +52,9 @@ def _split_settings(argv: list[str], parser: ArgumentParser) -> tuple[list[str],
     own, settings, rest = argv[:1], [], argv[1:]
     while rest:
         word = rest.pop(0)
-        if not word.startswith("--") or word.partition("=")[0] in parser._option_string_actions:
+        if word == "--seed-args" and rest:  # its value is made of flags
+            own.append(f"{word}={rest.pop(0)}")
+        elif not word.startswith("--") or word.partition("=")[0] in parser._option_string_actions:
             own.append(word)
         else:
             has_value = "=" not in word and rest and not rest[0].startswith("--")
