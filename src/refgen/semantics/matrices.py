@@ -19,6 +19,8 @@ _CLOSENESS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "cosine": lambda cosines: cosines - 1,
     "euclidean": lambda cosines: -np.sqrt(2 - 2 * cosines),
 }
+# Near words are farther apart by the distance than by the cosine: at 30, its rows would be all but one-hot.
+_SHARPNESS = {"cosine": 30.0, "euclidean": 10.0}
 _BLOCK = 1024
 
 
@@ -82,15 +84,16 @@ class Softmax(TargetMatrix):
     """A softmax of λ times the similarity, over all words. Eq. 2's minus sign would favour the least similar.
 
     Args:
-        sharpness: λ. The higher, the nearer to cross entropy.
+        sharpness: λ. The higher, the nearer to cross entropy. By default 30 for the cosine and 10 for the distance.
         measure: The cosine, or minus the Euclidean distance.
     """
 
     uses_vectors = True
 
-    def __init__(self, sharpness: float = 30.0, measure: Measure = "cosine") -> None:
-        require(0 < sharpness < math.inf, f"matrix.sharpness is {sharpness}. It must be above 0.")
+    def __init__(self, sharpness: float | None = None, measure: Measure = "cosine") -> None:
         require(measure in _CLOSENESS, f"matrix.measure is {measure}. It must be {' or '.join(_CLOSENESS)}.")
+        sharpness = _SHARPNESS[measure] if sharpness is None else sharpness
+        require(0 < sharpness < math.inf, f"matrix.sharpness is {sharpness}. It must be above 0.")
         self.sharpness, self.measure = sharpness, measure
 
     def build(self, meanings: Meanings, apart: Relation) -> Targets:
@@ -107,11 +110,11 @@ class PartialSoftmax(Softmax):
 
     Args:
         k: Words in a row, the word itself included.
-        sharpness: λ. The higher, the nearer to cross entropy.
+        sharpness: λ. The higher, the nearer to cross entropy. By default 30 for the cosine and 10 for the distance.
         measure: The cosine, or minus the Euclidean distance.
     """
 
-    def __init__(self, k: int = 5, sharpness: float = 30.0, measure: Measure = "cosine") -> None:
+    def __init__(self, k: int = 5, sharpness: float | None = None, measure: Measure = "cosine") -> None:
         super().__init__(sharpness, measure)
         require(k > 0, f"matrix.k is {k}. It must be at least 1.")
         self.k = k
