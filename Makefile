@@ -32,12 +32,12 @@ TRIALS = $(call option,--data.path,$(DATA)) $(call option,--data.backbone,$(BACK
 	$(call option,--root,$(ROOT)) $(call option,--out,$(OUT)) $(call option,--seed-args,$(SEED_ARGS)) $(PLACEMENT)
 
 .DEFAULT_GOAL := help
-.PHONY: help install test test-system test-slow test-slurm lint bench fetch report notebook $(RECIPES) $(TABLES) $(SWEEPS)
+.PHONY: help install test test-system test-slow test-slurm lint bench fetch doctor report notebook $(RECIPES) $(TABLES) $(SWEEPS)
 
 help:
 	@echo "make train-mrt        prepare, extract, train MLE then MLE+MRT, and show both models' scores"
 	@echo "make train-mle        the same for MLE alone; there is a train-NAME for each recipe in experiments/"
-	@echo "    DATA=PATH         a RefCOCO archive, its folder, or a prepared data set (default: toy scenes)"
+	@echo "    DATA=refcoco      or refcoco+, both downloaded; or the path of annotations or a data set (default: toy)"
 	@echo "    IMAGES=DIR        the photos; add SKIP_MISSING=1 if DIR holds only some"
 	@echo "    BACKBONE=NAME     a timm model, thumbnail, or labels, which needs no photos"
 	@echo "    WEIGHTS=FILE      the backbone's weights, in place of a download"
@@ -46,7 +46,8 @@ help:
 	@echo "    SPLIT=testA       the split to show (default: val)"
 	@echo "    ROOT=DIR          where data/ and runs/ go (default: here)"
 	@echo "    ON=slurm          queue the stages as slurm.yaml (or SLURM=FILE) says; WAIT=1 stays for the result"
-	@echo "make fetch            download beforehand what BACKBONE= and RECIPE= need (docs/cluster.md)"
+	@echo "make fetch            download beforehand what DATA=, BACKBONE= and RECIPE= need (docs/cluster.md)"
+	@echo "make doctor           check devices, Java, WordNet, W&B and the data in ROOT, and say how to fix each"
 	@echo "make sweep-alpha-mrt  a sweep of experiments/sweeps/, with the same variables, into OUT=DIR"
 	@echo "make reproduce-table3 a table or figure of experiments/tables/, likewise, over SEEDS=N seeds"
 	@echo "make report           report.html, of the runs in RUNS=DIR"
@@ -82,7 +83,11 @@ $(SWEEPS): sweep-%: $(ENVIRONMENT)
 	@$(RUN) -m refgen sweep $* $(TRIALS) $(ARGS)
 
 fetch: $(ENVIRONMENT)
-	@$(RUN) -m refgen fetch $(RECIPE) $(call option,--backbone,$(BACKBONE)) $(ARGS)
+	@$(RUN) -m refgen fetch $(RECIPE) $(call option,--backbone,$(BACKBONE)) $(call option,--root,$(ROOT)) \
+		$(call option,--data,$(filter-out toy,$(DATA))) $(call option,--images,$(IMAGES)) $(ARGS)
+
+doctor: $(ENVIRONMENT)
+	@$(RUN) -m refgen doctor $(call option,--root,$(ROOT)) $(ARGS)
 
 report: $(ENVIRONMENT)
 	@$(RUN) -m refgen report $(RUNS) --out="$(call home,$(or $(OUT),report.html))" \

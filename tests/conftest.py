@@ -1,4 +1,5 @@
 import json
+import os
 from typing import NamedTuple
 
 import pytest
@@ -20,6 +21,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+os.environ["REFGEN_MIRRORS"] = "nowhere:"  # no test asks the real hosts for RefCOCO
 
 
 class Result(NamedTuple):

@@ -13,6 +13,8 @@ from refgen.data import download, official
 from refgen.data.dataset import Dataset
 from refgen.data.official import Release, obtain, photos_for
 from refgen.errors import RefgenError
+from refgen.runs.folder import Run
+from support import QUIET, SMALL
 from support_formats import SPLITS, archive, save, world
 from support_server import serving
 
@@ -42,7 +44,7 @@ def server(monkeypatch, tmp_path, caplog):
 
 def everything(folder, name="refcoco", **options):
     dataset = obtain(name, folder, **options)
-    return dataset, photos_for(name, dataset, folder)
+    return dataset, photos_for(dataset)
 
 
 def visible(folder):
@@ -166,3 +168,39 @@ def test_a_full_disk_is_noticed_first(server, tmp_path, monkeypatch):
     with pytest.raises(RefgenError, match=r"only 1.00kB free"):
         everything(tmp_path)
     assert server.requests == [(FIRST, 0)]
+
+
+def test_the_pipeline_goes_from_a_name_to_scores_and_gets_photos_only_for_pixels(server, cli, tmp_path):
+    command = ["pipeline", "mrt", "--data", "refcoco", "--root", tmp_path / "my work", *SMALL, *QUIET]
+    command += ["--trainer.max_epochs=1", "--data.min_count=1"]
+    assert "gold labels" in cli(*command, "--backbone", "labels").out
+    assert "Did you mean resnet50" in cli.refuses(*command, "--backbone", "resnt50")
+    assert server.requests == [(FIRST, 0)]
+    server.faults["/a/train2014/" + NAMES[1]] = [503, "drop"]
+    assert "refcoco, val" in cli(*command, "--backbone", "thumbnail").out
+    assert Run(tmp_path / "my work/runs/refcoco/thumbnail/mrt").best.is_file()
+    assert visible(tmp_path / "my work/data/downloads/train2014") == NAMES
+    shutil.rmtree(tmp_path / "my work/data/downloads")
+    server.requests.clear()
+    cli(*command, "--backbone", "thumbnail")
+    assert not server.requests
+
+
+def test_prepare_and_extract_take_the_name_too(server, cli, tmp_path):
+    assert "--images" in cli.refuses("prepare", "refcoco", "--out", "refcoco", "--images", "none")
+    assert not server.requests
+    for _ in range(2):  # the second time, the name is also a folder
+        assert "testA" in cli("prepare", "refcoco", "--out", "refcoco").out
+    assert "6 regions and 3 images" in cli("extract", "refcoco", "--backbone", "thumbnail").out
+    assert len(server.requests) == 1 + 3
+    cli("prepare", "downloads/refcoco.zip", "--out", "by path")
+    assert "--images DIR" in cli.refuses("extract", "by path", "--backbone", "thumbnail")
+
+
+def test_fetch_leaves_nothing_for_a_machine_without_a_network(server, cli, tmp_path):
+    assert "its photos" not in cli("fetch", "--data", "refcoco+", "--backbone", "labels").out
+    assert "its photos" in cli("fetch", "--data", "refcoco+", "--backbone", "thumbnail").out
+    server.requests.clear()
+    moved = (tmp_path / "data").rename(tmp_path / "moved")
+    cli("extract", moved / "refcoco+", "--backbone", "thumbnail")
+    assert not server.requests

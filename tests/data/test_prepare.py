@@ -61,9 +61,7 @@ def test_zipped_and_unpacked_give_one_data_set_with_every_object(cli, tmp_path, 
     assert datasets[0].split("val")[1] == Referent(3, 11, 1, "val", ("left dog", "dog"))
 
 
-@pytest.mark.parametrize(
-    "python2_string", [rb"S'caf\xe9'", rb"S'caf\xc3\xa9'", b"Vcaf\xe9", b"S'caf\xe9'"]
-)
+@pytest.mark.parametrize("python2_string", [rb"S'caf\xe9'", rb"S'caf\xc3\xa9'", b"Vcaf\xe9", b"S'caf\xe9'"])
 def test_python_2_strings(tmp_path, python2_string):
     refs, instances = archive_content()
     content = pickle.dumps(refs, 0).replace(b"Vleft man", python2_string)

@@ -27,6 +27,8 @@ class Dataset:
     fingerprint: str
     toy: bool
     images: Path | None
+    official: bool = False
+    """Whether it was asked for by name, so that photos which it lacks are downloaded."""
 
     @classmethod
     def open(cls, path: str | Path) -> "Dataset":
@@ -41,7 +43,8 @@ class Dataset:
             f"{path / MANIFEST} is damaged: 'images' should be a folder or null. Restore it.",
         )
         images = path / manifest["images"] if manifest["images"] else None
-        return cls(path, manifest["name"], manifest["fingerprint"], manifest["toy"], images)
+        official = manifest.get("official") is True
+        return cls(path, manifest["name"], manifest["fingerprint"], manifest["toy"], images, official)
 
     @property
     def label(self) -> str:
@@ -104,8 +107,18 @@ def write_dataset(folder: Path, serialised: str, *, name: str, toy: bool, images
 
 def remember_images(dataset: Dataset, images: Path) -> None:
     """Note where the photos are now."""
-    manifest = read_versioned(dataset.path / MANIFEST, FORMAT, ())
-    write_json(dataset.path / MANIFEST, manifest | {"images": str(images.resolve())})
+    _amend(dataset, images=str(images.resolve()))
+
+
+def mark_official(dataset: Dataset) -> Dataset:
+    if dataset.official:
+        return dataset
+    _amend(dataset, official=True)
+    return Dataset.open(dataset.path)
+
+
+def _amend(dataset: Dataset, **changes: Any) -> None:
+    write_json(dataset.path / MANIFEST, read_versioned(dataset.path / MANIFEST, FORMAT, ()) | changes)
 
 
 def write_referents(folder: Path, annotations: Annotations) -> None:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from refgen.data.dataset import MANIFEST, Dataset, remember_images
+from refgen.data.dataset import MANIFEST, Dataset, mark_official, remember_images
 from refgen.data.download import Downloader
 from refgen.data.photos import open_photo
-from refgen.data.prepare import prepare, source_name, with_photos
+from refgen.data.prepare import check_images, prepare, source_name, with_photos
 from refgen.data.records import Annotations
 from refgen.data.refer import read_refer
 from refgen.errors import RefgenError, require
@@ -27,7 +27,7 @@ MIRRORS = "REFGEN_MIRRORS"
 
 _UNC = "https://bvisionweb1.cs.unc.edu/licheng/referit/data/"
 _PHOTO_HOSTS = ("https://s3.amazonaws.com/images.cocodataset.org/", "http://images.cocodataset.org/")
-_PHOTOS = "train2014"
+_DOWNLOADS, _PHOTOS = "downloads", "train2014"
 _PHOTO_NAME = re.compile(r"\w[\w.-]*")
 _BYTES_PER_PHOTO = 165_000  # the mean of COCO's training photos, rounded up
 _THREADS = 8
@@ -55,48 +55,42 @@ RELEASES = {
 
 
 def is_official(source: str) -> bool:
-    """Whether `source` names a data set to download. A file or folder of that name comes first."""
-    return source.lower() in RELEASES and not Path(source).exists()
+    """Whether `source` names a data set to download. Annotations in a file or folder of that name come first."""
+    return source.lower() in RELEASES and (not Path(source).exists() or (Path(source) / MANIFEST).is_file())
 
 
-def obtain(
-    source: str,
-    folder: Path,
-    *,
-    images: Path | None = None,
-    skip_missing_images: bool = False,
-    split_by: str | None = None,
-    box_format: str | None = None,
-) -> Dataset:
+def obtain(source: str, folder: Path, *, images: Path | None = None, skip_missing_images: bool = False) -> Dataset:
     """The data set that `source` is or names, downloaded and prepared under `folder` if that is still to do."""
     if (Path(source) / MANIFEST).is_file():
         return Dataset.open(source)
-    official = is_official(source)
-    name = source.lower() if official else source_name(source)
-    out = folder / "-".join(filter(None, [name, split_by, "subset" if skip_missing_images else None]))
-    require(not images or images.is_dir(), f"--images {images} is not a folder. Give the folder that holds the photos.")
-    if official and (out / MANIFEST).is_file() and not skip_missing_images:
-        dataset = Dataset.open(out)
-        if not split_by:
-            _check_counts(dataset.annotations, name, out)
-        if not images or dataset.images == images.resolve():
-            return dataset
+    name = source.lower() if is_official(source) else source_name(source)
+    out = folder / (name + "-subset" * skip_missing_images)
+    if not is_official(source):
+        return prepare([source], out, images=images, skip_missing_images=skip_missing_images)
+    if skip_missing_images or not (out / MANIFEST).is_file():
+        return prepare_official(name, out, images=images, skip_missing_images=skip_missing_images)
+    dataset = Dataset.open(out)
+    _check_counts(dataset.annotations, name, out)
+    if images and dataset.images != images.resolve():
+        check_images(images, skip_missing=False)
         with_photos(dataset.annotations, images, skip_missing=False)
         remember_images(dataset, images)
-        return Dataset.open(out)
-    return prepare(
-        [str(fetch_archive(name, folder)) if official else source],
-        out,
-        images=images,
-        skip_missing_images=skip_missing_images,
-        split_by=split_by,
-        box_format=box_format,
-    )
+    return mark_official(Dataset.open(out))
+
+
+def prepare_official(
+    name: str, out: Path, *, images: Path | None = None, skip_missing_images: bool = False, **options: str | None
+) -> Dataset:
+    """`prepare` for a name in `RELEASES`. The archive is kept beside `out`."""
+    check_images(images, skip_missing_images)
+    archive = fetch_archive(name.lower(), out.absolute().parent)
+    dataset = prepare([str(archive)], out, images=images, skip_missing_images=skip_missing_images, **options)
+    return dataset if skip_missing_images else mark_official(dataset)
 
 
 def fetch_archive(name: str, folder: Path) -> Path:
     """`folder/downloads/<name>.zip`, checked against the official counts. One that is there already is used."""
-    path = folder / "downloads" / f"{name}.zip"
+    path = folder / _DOWNLOADS / f"{name}.zip"
 
     def check(file: Path) -> None:
         _check_counts(read_refer(file, "unc"), name, file)
@@ -127,12 +121,10 @@ def _download_archive(places: list[str], path: Path, check: Callable[[Path], Non
             ) from error
 
 
-def photos_for(source: str, dataset: Dataset, folder: Path) -> Path | None:
-    """The folder of the data set's photos. Those of one that `source` names are downloaded under `folder`."""
-    own = folder / "downloads" / _PHOTOS
-    # From inside `folder`, the name is also the path of the data set that was made of it.
-    named = is_official(source) or (source in RELEASES and own.with_name(f"{source}.zip").exists())
-    if not named or (dataset.images and dataset.images != own.resolve() and dataset.images.is_dir()):
+def photos_for(dataset: Dataset) -> Path | None:
+    """The folder of the data set's photos. An official one that has none gets them downloaded beside it."""
+    own = dataset.path.resolve().parent / _DOWNLOADS / _PHOTOS
+    if not dataset.official or (dataset.images and dataset.images != own.resolve() and dataset.images.is_dir()):
         return dataset.images
     annotations = dataset.annotations
     _fetch_photos(sorted({annotations.photos[r.image_id].file_name for r in annotations.referents}), own)

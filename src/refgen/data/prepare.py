@@ -41,8 +41,7 @@ def prepare(
     `split` is for rows that have none, and `box_format` is one of `BOX_FORMATS`.
     """
     require(sources, "Give at least one source of annotations.")
-    require(images or not skip_missing_images, "--skip-missing-images needs --images DIR.")
-    require(not images or images.is_dir(), f"--images {images} is not a folder. Give the folder that holds the photos.")
+    check_images(images, skip_missing_images)
     toy = TOY in sources
     require(not (toy and images), "The toy scenes draw their own images. Leave out --images.")
     annotations = _read(sources, images, split_by, split, box_format)
@@ -73,14 +72,19 @@ def prepare(
     return Dataset.open(out)
 
 
+def check_images(images: Path | None, skip_missing: bool) -> None:
+    require(images or not skip_missing, "--skip-missing-images needs --images DIR.")
+    require(not images or images.is_dir(), f"--images {images} is not a folder. Give the folder that holds the photos.")
+
+
 def _read(
     sources: Sequence[str], images: Path | None, split_by: str | None, split: str | None, box_format: str | None
 ) -> Annotations:
     for source in sources:
         require(
             source == TOY or Path(source).exists(),
-            f"{source} does not exist. Give a RefCOCO archive, its folder, files of rows, or the word toy. "
-            "refgen fetch downloads refcoco and refcoco+.",
+            f"{source} does not exist. Give a RefCOCO archive, its folder or files of rows, "
+            "or just one of the words toy, refcoco and refcoco+.",
         )
     whole = [source for source in sources if source == TOY or is_archive(Path(source))]
     if not whole:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from refgen.data.dataset import Dataset
+from refgen.data.official import photos_for
 from refgen.data.records import Photo, Region
 from refgen.errors import RefgenError, require
 from refgen.features.backbones import LABELS, THUMBNAIL, Backbone, Labels, Thumbnail
@@ -20,6 +21,12 @@ def build_backbone(name: str, dataset: Dataset, images: Path | None, weights: Pa
     )
     if name == LABELS:
         return Labels(dataset.annotations)
+    if dataset.official and not images:
+        if name != THUMBNAIL:
+            from refgen.features.networks import create_network  # imports torch
+
+            create_network(name, weights)  # so that a wrong name or file is found before gigabytes are downloaded
+        images = photos_for(dataset)
     folder = images or dataset.images
     if folder is None or not folder.is_dir():
         raise RefgenError(

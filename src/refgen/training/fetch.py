@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from refgen.data.official import photos_for
 from refgen.features.backbones import LABELS, THUMBNAIL
 from refgen.features.choice import fetch_backbone
 from refgen.runs.folder import read_yaml
 from refgen.semantics.meanings import fetch_sources
+from refgen.training.materials import prepared
 from refgen.training.stages import by_key, planned
 from refgen.training.sweep_file import SweepFile, shipped_sweeps
 
@@ -19,6 +21,13 @@ def fetch(backbone: str | None, recipes: Sequence[str], flags: Sequence[str] = (
         fetch_backbone(backbone)
         fetched.append(f"the weights of {backbone}, in the Hugging Face cache")
     return list(dict.fromkeys(fetched))
+
+
+def fetch_data(source: str, root: Path, backbone: str | None, images: Path | None) -> list[str]:
+    """The data set, and its photos unless the backbone needs none."""
+    dataset = prepared(source, root, images)
+    photos = None if backbone == LABELS else photos_for(dataset)
+    return [f"{dataset.label}, in {dataset.path}", *([f"its photos, in {photos}"] if photos else [])]
 
 
 def _variants(name: str) -> list[tuple[str, list[str]]]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from refgen.data.dataset import MANIFEST, Dataset
-from refgen.data.prepare import prepare, source_name
-from refgen.features.backbones import DEFAULT_BACKBONE, THUMBNAIL
+from refgen.data.dataset import Dataset
+from refgen.data.official import obtain, photos_for
+from refgen.features.backbones import DEFAULT_BACKBONE, LABELS, THUMBNAIL
 from refgen.features.cache import FeatureCache, cache_folder
 from refgen.features.choice import fetch_backbone
 from refgen.features.extract import extract, extract_shard, is_extracted
@@ -16,11 +16,8 @@ from refgen.training.jobs import Job
 
 
 def prepared(source: str, root: Path, images: Path | None = None, skip_missing_images: bool = False) -> Dataset:
-    """`source` if it is a prepared data set, or else what `prepare` makes of it under `root/data`."""
-    if (Path(source) / MANIFEST).is_file():
-        return Dataset.open(source)
-    out = root / "data" / (source_name(source) + ("-subset" if skip_missing_images else ""))
-    return prepare([source], out, images=images, skip_missing_images=skip_missing_images)
+    """`source` if it is a prepared data set, or else what is downloaded and prepared for it under `root/data`."""
+    return obtain(source, root / "data", images=images, skip_missing_images=skip_missing_images)
 
 
 @dataclass(frozen=True)
@@ -79,8 +76,14 @@ class Extraction(Job):
         return extract(dataset, self._architecture(dataset), wait=True, **self._options)
 
     def fetch(self) -> None:
-        if not self.weights and not self.shard:
-            fetch_backbone(self._architecture(Dataset.open(self.data)))
+        if self.shard:
+            return
+        dataset = Dataset.open(self.data)
+        backbone = self._architecture(dataset)
+        if not self.weights:
+            fetch_backbone(backbone)
+        if backbone != LABELS and not self.images:
+            photos_for(dataset)
 
     def is_finished(self) -> bool:
         finished = is_extracted(Dataset.open(self.data), self.backbone, self.all_objects)

@@ -1,10 +1,11 @@
 """`refgen fetch`."""
 
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from refgen.cli import options
 
-SUMMARY = "download what a backbone, recipes and sweeps need, for machines without internet"
+SUMMARY = "download what a data set, a backbone, recipes and sweeps need, for machines without internet"
 TAKES_SETTINGS = True
 
 
@@ -14,16 +15,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--backbone", metavar="NAME", help=f"{options.BACKBONE} (default: ResNet-152, unless a RECIPE is given)"
     )
+    parser.add_argument("--data", metavar="NAME", help="refcoco or refcoco+, with its photos unless BACKBONE is labels")
+    options.add_images(parser, skip=False)
+    parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ goes")
 
 
 def run(arguments: Namespace) -> None:
     from refgen.errors import require
     from refgen.features.backbones import DEFAULT_BACKBONE
-    from refgen.training.fetch import fetch
+    from refgen.training.fetch import fetch, fetch_data
 
     require(
         arguments.recipes or not arguments.settings, "Settings belong to a recipe. Name one, as in refgen fetch mrt."
     )
     backbone = arguments.backbone or (None if arguments.recipes else DEFAULT_BACKBONE)
     fetched = fetch(backbone, arguments.recipes, arguments.settings)
+    if arguments.data:
+        fetched += fetch_data(arguments.data, arguments.root, backbone, arguments.images)
     print("\n".join(f"Ready: {what}" for what in fetched) or "None of that needs the internet.")

@@ -13,7 +13,9 @@ TAKES_SETTINGS = True
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Any other --KEY VALUE overrides the recipe and, but for strategy and optimizer, its seed model's."
     parser.add_argument("recipe", metavar="RECIPE", help=options.RECIPE)
-    parser.add_argument("--data", default="toy", help="toy (default), a RefCOCO archive, or a prepared data set")
+    parser.add_argument(
+        "--data", default="toy", help="toy (default), refcoco, refcoco+, annotations, or a prepared data set"
+    )
     parser.add_argument(
         "--backbone", metavar="NAME", help=f"{options.BACKBONE} (default: ResNet-152; thumbnail for toy)"
     )

@@ -8,7 +8,10 @@ from refgen.data.boxes import BOX_FORMATS
 
 SUMMARY = "read annotations into a data set folder"
 
-_SOURCES = "a RefCOCO archive or its folder; files of rows (parquet, JSON, JSON Lines, CSV, TSV) or their folder; toy"
+_SOURCES = (
+    "a RefCOCO archive or its folder; files of rows (parquet, JSON, JSON Lines, CSV, TSV) or their folder; "
+    "refcoco or refcoco+, which are downloaded; toy"
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,16 +32,14 @@ def add_box_format(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from refgen.data.official import is_official, prepare_official
     from refgen.data.prepare import prepare
     from refgen.results.text import counts_table
 
-    dataset = prepare(
-        arguments.sources,
-        arguments.out,
-        images=arguments.images,
-        skip_missing_images=arguments.skip_missing_images,
-        split_by=arguments.split_by,
-        split=arguments.split,
-        box_format=arguments.box_format,
-    )
+    sources, names = arguments.sources, ("images", "skip_missing_images", "split_by", "split", "box_format")
+    given = {name: getattr(arguments, name) for name in names}
+    if len(sources) == 1 and is_official(sources[0]):
+        dataset = prepare_official(sources[0], arguments.out, **given)
+    else:
+        dataset = prepare(sources, arguments.out, **given)
     print(counts_table(dataset))
