@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
+from refgen.data.photos import stored_size
 from refgen.errors import RefgenError
 from refgen.features.images import ImageLoader, region_view
 from refgen.features.location import location_features
@@ -14,6 +15,14 @@ from refgen.features.location import location_features
         ("RGBA", (100, 100, 100, 255), "png"),
         ("CMYK", (0, 0, 0, 155), "jpg"),
         ("I;16", 25700, "png"),
+        ("I;16B", 25700, "tiff"),
+        ("I", 25700, "tiff"),
+        ("LA", (100, 255), "png"),
+        ("P", (100, 100, 100), "png"),
+        ("P", (100, 100, 100), "gif"),
+        ("CMYK", (0, 0, 0, 155), "tiff"),
+        ("RGB", (100, 100, 100), "bmp"),
+        ("RGB", (100, 100, 100), "webp"),
     ],
 )
 def test_every_mode_becomes_the_same_rgb(tmp_path, mode, value, suffix):
@@ -21,6 +30,39 @@ def test_every_mode_becomes_the_same_rgb(tmp_path, mode, value, suffix):
     pixels = np.asarray(ImageLoader().load(tmp_path / f"a.{suffix}"))
     assert pixels.shape == (6, 8, 3)
     assert np.abs(pixels - 100.0).max() <= 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_bit_and_a_transparent_palette(tmp_path):
+    Image.new("1", (8, 6), 1).save(tmp_path / "bit.png")
+    Image.new("P", (8, 6), (255, 255, 255)).save(tmp_path / "clear.png", transparency=b"\x80")
+    for name in ("bit.png", "clear.png"):
+        assert np.array_equal(ImageLoader().load(tmp_path / name), np.full((6, 8, 3), 255))
+
+
+def save_turned(path, orientation):
+    """An 8×6 photo whose stored top left quarter is white."""
+    image, exif = Image.new("RGB", (8, 6)), Image.Exif()
+    image.paste("white", (0, 0, 4, 3))
+    exif[ExifTags.Base.Orientation] = orientation
+    image.save(path, exif=exif, **{".jpg": {"quality": 100}, ".webp": {"lossless": True}}.get(path.suffix, {}))
+    return np.asarray(image)
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
+def test_exif_rotation_is_ignored_with_one_notice(tmp_path, caplog, suffix):
+    loader = ImageLoader()
+    for orientation in range(1, 9):
+        stored = save_turned(path := tmp_path / f"{orientation}.{suffix}", orientation)
+        assert stored_size(path) == (8, 6)
+        assert np.array_equal(np.asarray(loader.load(path, (8, 6))) > 127, stored > 127)
+    assert [f"2.{suffix} has an EXIF rotation" in record.message for record in caplog.records] == [True]
+
+
+def test_a_photo_annotated_as_a_viewer_turns_it_is_refused(tmp_path):
+    save_turned(tmp_path / "phone.jpg", 6)
+    with pytest.raises(RefgenError, match=r"phone\.jpg is stored as 8×6.*save the photo upright"):
+        ImageLoader().load(tmp_path / "phone.jpg", (6, 8))
 
 
 def test_resized_copies_are_restored_with_one_notice(tmp_path, caplog):
@@ -33,11 +75,13 @@ def test_resized_copies_are_restored_with_one_notice(tmp_path, caplog):
     assert len(caplog.records) == 1
 
 
-def test_half_a_jpeg_is_named(tmp_path):
-    path = tmp_path / "cut.jpg"
-    Image.effect_noise((64, 64), 50).save(path)
-    path.write_bytes(path.read_bytes()[:1000])
-    with pytest.raises(RefgenError, match=r"cut\.jpg is not a whole image"):
+@pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "gif", "bmp", "tiff"])
+def test_half_a_photo_is_named(tmp_path, suffix, share):
+    path = tmp_path / f"cut.{suffix}"
+    Image.fromarray(np.random.default_rng(0).integers(0, 255, (64, 64), dtype=np.uint8)).save(path)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(RefgenError, match=rf"cut\.{suffix} is not a whole image"):
         ImageLoader().load(path)
 
 

@@ -1,9 +1,12 @@
 import pytest
 
+from refgen.data.predictions import read_predictions
 from refgen.data.records import Referent
+from refgen.data.rows import read_rows
 from refgen.metrics.meteor import MeteorProcess
 from refgen.metrics.scores import Scorer
 from support import needs_java
+from support_formats import save
 
 REFERENTS = [Referent(1, 1, 1, "val", ("left man",)), Referent(2, 2, 1, "val", ("right dog",))]
 
@@ -17,13 +20,52 @@ def test_separators_and_empty_text_leave_the_others_aligned(meteor):
     assert scores[2] == 0 < scores[3]
 
 
+@needs_java
+def test_separators_and_empty_text_in_files_change_no_other_score(meteor, tmp_path):
+    def scores(name, between):
+        texts = [f"left{between}man", "right dog", f"the{between}red{between}car", "a cup"]
+        rows = [{"image": f"{i}.jpg", "bbox": [1, 2, 3, 4], "text": text} for i, text in enumerate(texts)]
+        said = {0: f"man{between}left", 1: between, 2: f"red{between}car", 3: "a cup"}
+        referents = read_rows([save(tmp_path / f"{name}.val.json", rows)]).referents
+        scorer = Scorer()
+        scorer.meteor = meteor
+        return scorer.score(referents, read_predictions(save(tmp_path / "said.json", said)).expressions)
+
+    clean = scores("clean", " ")
+    assert 0 < clean["meteor"] < 1
+    for between in ("\n", "\r\n", " ||| ", "|||", "\t", "\x85", "\u2028", "\0"):
+        assert scores("messy", between) == clean
+
+
+@needs_java
+@pytest.mark.system
+def test_a_java_set_to_german_gives_the_same_score(meteor, monkeypatch):
+    pairs = [("left café", ["café on left"]), ("red car", ["the red car"])]
+    expected = meteor.score(pairs)
+    monkeypatch.setenv("_JAVA_OPTIONS", "-Duser.language=de -Duser.country=DE")  # this wins over our own flags
+    with MeteorProcess() as german:
+        assert german.score(pairs) == expected
+
+
+def answering(scores):
+    """A Java that counts well, and then does `scores` in place of printing two scores and the corpus's."""
+    return f"while read line; do case $line in SCORE*) echo 2.0 2.0;; *) {scores};; esac; done"
+
+
 @pytest.mark.parametrize(
     ("script", "notice"),
     [
         (None, "no `java` on the PATH"),
-        ("echo 'no heap' >&2; exit 1", "Java stopped (no heap)"),
+        ("echo 'Picked up _JAVA_OPTIONS: -Xmx1m' >&2; echo 'no heap' >&2; exit 1", "Java stopped (no heap)"),
         ("while read line; do :; done", "no answer in 0.5 s"),
         ("while read line; do echo 0,25; echo 0,25; echo 0,25; done", "no number"),
+        (answering("echo 0,25; echo 0,25; echo 0,25"), "no number"),
+        (answering("echo NaN; echo 0.5; echo 0.5"), "outside 0 to 1"),
+        (answering("echo 0.5; echo 0.5; echo 25"), "outside 0 to 1"),
+        (answering("echo 0.5; echo 0.5; exit 1"), "Java stopped"),
+        (answering("echo 0.5; echo 0.5; printf 0.2; exit 1"), "Java stopped"),
+        (answering("echo 0.5"), "no answer in 0.5 s"),
+        ("echo '[warning][gc] a notice on stdout'; " + answering("echo 0.5; echo 0.5; echo 0.5"), "no number"),
     ],
 )
 def test_a_broken_java_gives_one_notice_and_no_number(tmp_path, monkeypatch, caplog, script, notice):

@@ -122,9 +122,10 @@ class MeteorProcess:
             line = self._answers.get(timeout=self._timeout)
         except queue.Empty:
             raise self._fail(f"Java gave no answer in {self._timeout:g} s") from None
-        if not line:
+        if not line.endswith(b"\n"):  # half a number is a number too
             self._errors.seek(0)
-            said = self._errors.readline().decode(errors="replace").strip()
+            lines = (line for line in self._errors if not line.startswith(b"Picked up "))  # options, echoed
+            said = next(lines, b"").decode(errors="replace").strip()
             raise self._fail(f"Java stopped ({said or 'with no message'})")
         return line.decode(errors="replace").strip()
 
