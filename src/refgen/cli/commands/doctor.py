@@ -1,0 +1,30 @@
+"""`refgen doctor`."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from refgen.errors import require
+
+SUMMARY = "check devices, Java, WordNet, W&B and data, and say how to fix each"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("data", nargs="*", type=Path, metavar="DATA", help="default: the data sets in ROOT/data")
+    parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+
+def run(arguments: Namespace) -> None:
+    from refgen.doctor import examine
+
+    findings = []
+    for finding in examine(arguments.root, arguments.data):
+        findings.append(finding)
+        if not arguments.json:
+            fix = f"\n{'fix':>16}  {finding.fix}" if finding.fix else ""
+            print(f"{finding.name:<7}  {finding.state:<7}  {finding.found}{fix}", flush=True)
+    if arguments.json:
+        print(json.dumps({"checks": [finding._asdict() for finding in findings]}))
+    broken = dict.fromkeys(finding.name for finding in findings if finding.state == "broken")
+    require(not broken, f"Broken: {', '.join(broken)}. The fix stands with each.")
