@@ -1,6 +1,29 @@
 """Referring expression generation: say the few words that pick an object out of a photo."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from refgen.errors import RefgenError
 
+if TYPE_CHECKING:
+    from refgen.inference.describe import Describer
+
 __version__ = "0.1.0"
-__all__ = ["RefgenError", "__version__"]
+__all__ = ["RefgenError", "__version__", "load"]
+
+
+def load(
+    run: str | Path, *, device: str = "auto", weights: str | Path | None = None, data: str | Path | None = None
+) -> "Describer":
+    """The best speaker of a run, whose `describe(image, boxes)` gives expressions for any photo.
+
+    Args:
+        run: A folder that `refgen train` wrote.
+        device: auto, cpu, cuda, cuda:1, ...
+        weights: A file of the backbone's weights, in place of a download.
+        data: The run's data set. Only a run that does not hold its backbone's categories or weights needs it.
+    """
+    from refgen.inference.describe import Describer  # imports torch
+    from refgen.runs.folder import Run
+
+    return Describer(Run.open(run), device, Path(weights) if weights else None, Path(data) if data else None)

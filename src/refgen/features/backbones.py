@@ -1,7 +1,7 @@
 """Backbones turn a photo and its boxes into vectors. These need no network; `networks.py` has timm's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +86,10 @@ class Thumbnail(PixelBackbone):
         return inputs.reshape(len(inputs), -1) / 127.5 - 1
 
 
+def labels_fingerprint(names: Iterable[str]) -> str:
+    return digest(LABELS, *names)
+
+
 class Labels(Backbone):
     """No pixels: a region is its gold category, and an image is the set of categories annotated in it."""
 
@@ -98,7 +102,7 @@ class Labels(Backbone):
         )
         for photo in annotations.photos.values():
             _known_size(photo)
-        self.fingerprint = digest(LABELS, *annotations.categories.values())
+        self.fingerprint = labels_fingerprint(annotations.categories.values())
         self._column = {key: column for column, key in enumerate(annotations.categories)}
         self._present: dict[int, set[int | None]] = {key: set() for key in annotations.photos}
         for region in annotations.regions.values():

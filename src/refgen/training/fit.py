@@ -11,6 +11,7 @@ from pytorch_lightning import Trainer
 from refgen.features.hardware import keep_freed_memory
 from refgen.locks import locked
 from refgen.metrics.scores import Scorer
+from refgen.runs.backbone import keep_backbone
 from refgen.runs.folder import Run
 from refgen.training.assembly import Assembly, assemble
 from refgen.training.checkpoints import Checkpoints
@@ -77,6 +78,7 @@ def _train(
             if not limits.finished(progress):
                 machine = {"device": trainer.strategy.root_device.type, "precision": trainer.precision}
                 record_start(experiment, assembly.fingerprints, **machine, processes=world.size)
+                keep_backbone(run, assembly.data.dataset, assembly.data.cache, experiment.seed_run)
             return progress
 
         progress = world.on_first(begin)

@@ -1,0 +1,158 @@
+"""`refgen describe` and `refgen.load`: expressions for boxes on any photo."""
+
+import logging
+import os
+import reprlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from PIL import Image
+
+from refgen.data.boxes import require_overlap, settle_boxes
+from refgen.data.fields import Row
+from refgen.data.limits import check_pixels
+from refgen.data.records import Box, Photo, Region, Size
+from refgen.decoding import Beam
+from refgen.errors import RefgenError, first_line, require
+from refgen.features.hardware import choose_device
+from refgen.features.images import ImageLoader, to_rgb
+from refgen.inference.sight import sight_of
+from refgen.models.scenes import Scenes
+from refgen.runs.checkpoint import Model
+from refgen.runs.folder import Run
+
+log = logging.getLogger(__name__)
+
+BEAM = 10
+MAX_BEAM = 1000
+
+_SEQUENCES_AT_ONCE = 1024
+
+
+class Expression(NamedTuple):
+    text: str
+    probability: float
+    """Of the whole expression, among all that the speaker can say for the box."""
+
+
+class Describer:
+    """A run's best speaker, with its backbone."""
+
+    def __init__(self, run: Run, device: str = "auto", weights: Path | None = None, data: Path | None = None) -> None:
+        self._run, self._model, self._device = run, Model.open(run), choose_device(device)
+        require(self._model.speaks, f"{run.path} is a listener, and says nothing. Give the run of a speaker.")
+        self._model.speaker.to(self._device)
+        self._sight, self._loader = sight_of(run, self._model, weights, data, device), ImageLoader()
+
+    def describe(
+        self,
+        image: str | os.PathLike[str] | Image.Image,
+        boxes: Sequence[Sequence[float]],
+        *,
+        best: int = 1,
+        beam: int = BEAM,
+        categories: Sequence[str] | None = None,
+        box_format: str | None = None,
+    ) -> list[list[Expression]]:
+        """For each box, the `best` likeliest expressions that a beam finds, likeliest first.
+
+        Args:
+            image: A photo's file, or a Pillow image.
+            boxes: x, y, width and height in pixels, unless `box_format` says otherwise. Arrays and tensors will do.
+            best: How many expressions to give for a box.
+            beam: The beam's width, or `best` if that is more. 1 is greedy decoding.
+            categories: One for each box. A run on `labels` needs them. Other runs use them to tell which boxes
+                are neighbours, and without them take all to be of one category.
+            box_format: xywh, xyxy or cxcywh, or one of those followed by -fractions.
+        """
+        pixels = _pixels(image) if isinstance(image, Image.Image) else self._loader.load(_path(image))
+        return self.describe_checked(pixels, boxes_on(pixels.size, boxes, box_format), best, beam, categories)
+
+    def describe_checked(
+        self, image: Image.Image, boxes: list[Box], best: int, beam: int, categories: Sequence[str] | None
+    ) -> list[list[Expression]]:
+        """`describe` for an RGB image, and boxes that `boxes_on` gave."""
+        for name, value in (("best", best), ("beam", beam)):
+            require(
+                isinstance(value, int) and 1 <= value <= MAX_BEAM,
+                f"--{name} is {value!r}. It must be a whole number from 1 to {MAX_BEAM}.",
+            )
+        if not boxes:
+            return []
+        scenes = self._scenes(image, boxes, categories)
+        lots = scenes.referred.split(max(1, _SEQUENCES_AT_ONCE // max(beam, best)))
+        return [own for objects in lots for own in self._say(scenes, objects, Beam(beam), best)]
+
+    def _scenes(self, image: Image.Image, boxes: list[Box], categories: Sequence[str] | None) -> Scenes:
+        if categories is not None:
+            categories = [categories] if isinstance(categories, str) else list(categories)
+            require(
+                len(categories) == len(boxes) and all(isinstance(name, str) for name in categories),
+                f"The categories are {reprlib.repr(categories)}. Give one name for each box ({len(boxes)} in all).",
+            )
+        ids: Sequence[int | None] = self._sight.category_ids(categories) or [None] * len(boxes)
+        if len(boxes) == 1 and self._model.speaker.config.neighbour_blocks:
+            log.warning(
+                "%s compares an object with its neighbours, and one box has none. Give the other objects' boxes too.",
+                self._run.path,
+            )
+        photo = Photo(0, "", *image.size)
+        regions = [Region(key, photo.id, box, ids[key]) for key, box in enumerate(boxes)]
+        return Scenes.of_photo(photo, regions, self._sight.features(image, photo, regions))
+
+    @torch.no_grad()
+    def _say(self, scenes: Scenes, objects: torch.Tensor, beam: Beam, best: int) -> list[list[Expression]]:
+        speaker, vocabulary = self._model.speaker, self._model.vocabulary
+        features = scenes.features(objects, speaker.widths)
+        unrolling = speaker.unroll({name: block.to(self._device) for name, block in features.items()})
+        (scored,) = unrolling.score(beam(unrolling, best))
+        probabilities = beam.policy.log_probs(scored).sum(-1).double().exp().clamp(max=1)
+        return [
+            [
+                Expression(text, value)
+                for tokens, value in zip(*own, strict=True)
+                if (text := vocabulary.decode(tokens))  # a beam may be wider than all that can be said
+            ]
+            for own in zip(scored.tokens.tolist(), probabilities.tolist(), strict=True)
+        ]
+
+
+def boxes_on(size: Size, boxes: Any, box_format: str | None) -> list[Box]:
+    """A user's boxes as xywh, held to the same rules as those of a file."""
+    rows = _plain(boxes)
+    require(
+        isinstance(rows, list) and (not rows or any(isinstance(row, (list, str)) for row in rows)),
+        f"The boxes are {reprlib.repr(rows)}. Give a list of boxes, such as [[x, y, width, height]].",
+    )
+    places = [f"Box {number}" for number in range(1, len(rows) + 1)]
+    given = [Row({"box": row}, place).box("box") for row, place in zip(rows, places, strict=True)]
+    settled = settle_boxes(given, [size] * len(given), places.__getitem__, box_format)
+    for box, place in zip(settled, places, strict=True):
+        require_overlap(box, size, place)
+    return settled
+
+
+def _plain(value: Any) -> Any:
+    """With lists and Python's numbers in place of arrays, tensors and tuples."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return [_plain(item) for item in value] if isinstance(value, (list, tuple)) else value
+
+
+def _path(image: Any) -> Path:
+    require(
+        isinstance(image, (str, os.PathLike)),
+        f"The image is of type {type(image).__name__}. Give a path, or a Pillow image (see PIL.Image.fromarray).",
+    )
+    return Path(image)
+
+
+def _pixels(image: Image.Image) -> Image.Image:
+    require(min(image.size) > 0, "The image has no pixels. Check how it was cut.")
+    check_pixels(image.size, "The image")
+    try:
+        return to_rgb(image)
+    except (OSError, ValueError) as error:  # Pillow reads a file's pixels only now
+        raise RefgenError(f"The image cannot be read ({first_line(error)}). Open a whole file.") from error

@@ -1,0 +1,59 @@
+"""What a run keeps of its backbone, so that it can look at new photos without its data set."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from refgen.data.dataset import Dataset
+from refgen.errors import require
+from refgen.features.backbones import LABELS
+from refgen.features.cache import FeatureCache
+from refgen.files import atomic_file, read_versioned, remove_partials, write_json
+from refgen.runs.folder import FORMAT, Run
+
+_FOLDER = "backbone"
+_CATEGORIES = "categories.json"
+
+
+def keep_backbone(run: Run, dataset: Dataset, cache: FeatureCache, seed_run: Run | None = None) -> None:
+    """Store the categories of `labels`, or weights that came from a file. Hold the run's lock."""
+    folder = run.path / _FOLDER
+    remove_partials(folder)
+    if cache.backbone == LABELS:
+        write_json(folder / _CATEGORIES, {"format": FORMAT, "names": list(dataset.annotations.categories.values())})
+    elif cache.weights and not kept_weights(run, cache.fingerprint):
+        others = [*([seed_run] if seed_run else []), *map(Run, run.path.resolve().parent.iterdir())]
+        twin = next(filter(None, (kept_weights(other, cache.fingerprint) for other in others)), None)
+        _keep_weights(twin, Path(cache.weights), folder / (cache.fingerprint + Path(cache.weights).suffix))
+
+
+def _keep_weights(twin: Path | None, original: Path, target: Path) -> None:
+    """A sweep's runs share one copy. None is linked to the `original`, which its owner may write over."""
+    if twin:
+        with suppress(OSError):  # on another file system, or one without links
+            target.parent.mkdir(exist_ok=True)
+            os.link(twin, target)
+            return
+    if os.access(source := twin or original, os.R_OK):
+        with source.open("rb") as file, atomic_file(target) as copy:
+            shutil.copyfileobj(file, copy)
+
+
+def kept_weights(run: Run, fingerprint: str) -> Path | None:
+    with suppress(OSError):
+        return next((run.path / _FOLDER).glob(f"{fingerprint}*"), None)
+    return None
+
+
+def kept_categories(run: Run) -> list[str] | None:
+    """In the order of their features. Runs of the first release have none."""
+    path = run.path / _FOLDER / _CATEGORIES
+    if not path.is_file():
+        return None
+    names = read_versioned(path, FORMAT, ("names",))["names"]
+    require(
+        isinstance(names, list) and all(isinstance(name, str) for name in names),
+        f"{path} is damaged: 'names' should be a list of text. Restore it.",
+    )
+    return list(names)
