@@ -4,6 +4,7 @@ splits: [testA, testB]
 scores: [cider, asl, vocabulary]
 notes:
   - The paper gives no values, data set or backbone for these conditions.
+  - It reports that WED and WCD help modestly in many of them, without saying which, and that WMD gives nonsense in all.
   - A mixed row adds the distance to cross entropy from scratch. A refining row continues the seed model by it alone.
 rows:
   mle-scratch: {label: "Cross entropy, from scratch", train: mle}

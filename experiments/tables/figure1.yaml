@@ -5,7 +5,8 @@ data: [refcoco, refcoco+]
 splits: [val]
 scores: [cider, asl, vocabulary]
 x: α
-notes: [The paper prints no values for this figure.]
+notes:
+  - The paper's text gives neither this figure's scores nor its values of α, apart from the best.
 rows:
   mle: {label: MLE, train: mle}
   mle-scst-alpha0.1: {series: SCST, x: 0.1, train: scst --strategy.alpha 0.1, from: mle}

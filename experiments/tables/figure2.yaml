@@ -5,7 +5,9 @@ data: [refcoco, refcoco+]
 splits: [val]
 scores: [cider, asl, vocabulary]
 x: candidates
-notes: [The paper prints no values for this figure. It tried beam and offline candidates without showing them.]
+notes:
+  - The paper's text gives neither this figure's scores nor its sizes, apart from those that it chose.
+  - It tried beam and offline candidates without showing them.
 rows:
   mle: {label: MLE, train: mle}
   mrt-2: {series: Sampled, x: 2, train: mrt --strategy.alpha 1 --strategy.candidates 2, from: mle}

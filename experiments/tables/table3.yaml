@@ -40,15 +40,22 @@ claims:
   - {says: SCST raises CIDEr, score: cider, higher: scst, than: mle}
   - {says: MRT raises CIDEr, score: cider, higher: mrt, than: mle}
   - {says: MLE+MRT raises CIDEr, score: cider, higher: mle-mrt, than: mle}
-  - {says: SCST has a higher CIDEr than MRT, score: cider, higher: scst, than: mrt}
+  - {says: SCST has a higher CIDEr than MRT (the paper excepts RefCOCO testB), score: cider, higher: scst, than: mrt}
   - {says: Mixing with MLE raises SCST's CIDEr, score: cider, higher: mle-scst, than: scst}
-  - {says: MLE+MRT has the highest CIDEr, score: cider, higher: mle-mrt, than: [mle, scst, mrt, mle-scst]}
+  - says: MLE+MRT has the highest CIDEr (the paper excepts RefCOCO+ testB)
+    score: cider
+    higher: mle-mrt
+    than: [mle, scst, mrt, mle-scst]
   - {says: MLE+MRT has the highest BLEU, score: bleu_1, higher: mle-mrt, than: [mle, scst, mrt, mle-scst]}
   - {says: MRT raises BLEU, score: bleu_1, higher: mrt, than: mle}
+  - {says: MRT has a higher BLEU than SCST, score: bleu_1, higher: mrt, than: scst}
   - {says: SCST shrinks the vocabulary, score: vocabulary, higher: mle, than: scst}
   - {says: MRT keeps more words than SCST, score: vocabulary, higher: mrt, than: scst}
+  - {says: MRT uses more words than MLE, score: vocabulary, higher: mrt, than: mle}
   - {says: Mixing with MLE raises SCST's vocabulary, score: vocabulary, higher: mle-scst, than: scst}
+  - {says: MLE+SCST still has fewer words than MLE and MRT, score: vocabulary, higher: [mle, mrt], than: mle-scst}
+  - {says: Mixing with MLE raises MRT's vocabulary, score: vocabulary, higher: mle-mrt, than: mrt}
   - {says: MLE+MRT keeps more words than MLE+SCST, score: vocabulary, higher: mle-mrt, than: mle-scst}
   - {says: MLE+MRT uses more words than MLE, score: vocabulary, higher: mle-mrt, than: mle}
   - {says: MLE+MRT uses more bigrams than MLE, score: distinct_bigrams, higher: mle-mrt, than: mle}
-  - {says: MLE+MRT says more than either SCST, score: asl, higher: mle-mrt, than: [scst, mle-scst]}
+  - {says: MLE+MRT has the longest expressions, score: asl, higher: mle-mrt, than: [mle, scst, mrt, mle-scst]}

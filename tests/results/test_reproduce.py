@@ -25,7 +25,7 @@ TABLE = {
         "mle": {"train": "mle"},
         "mrt": {"label": "Pure MRT", "train": "mrt --strategy.alpha 1", "from": "mle"},
     },
-    "published": {"any": {"mrt": [1.25, None]}},
+    "published": {"any": {"mle": [1, None], "mrt": [1.25, None]}},
     "claims": [{"says": "MRT helps", "score": "cider", "higher": "mrt", "than": "mle"}],
 }
 
@@ -66,7 +66,7 @@ def test_a_table_holds_the_scores_of_its_runs_and_states_its_budget(reproduced):
     (claim,) = csv.DictReader((out / "mine.claims.csv").read_text().splitlines())
     means = {row["row"]: row["mean"] for row in csv.DictReader((out / "mine.csv").open()) if row["score"] == "cider"}
     assert float(claim["difference"]) == pytest.approx(float(means["mrt"]) - float(means["mle"]))
-    assert claim["seeds"] == "2"
+    assert (claim["seeds"], claim["published"]) == ("2", "0.25") and "] (+0.25) |" in text
 
 
 def test_a_second_call_trains_nothing_and_another_budget_is_refused(cli, reproduced):

@@ -58,6 +58,12 @@ def test_the_shipped_tables_have_the_papers_rows_and_values():
         ({"rows": {"a": {"train": "mle", "x": "big"}}}, "'x' is 'big'.* a number"),
         ({"rows": {"a": {"train": "mle", "x": 1}}}, "needs both"),
         ({"rows": {"a": {"train": "mle", "x": 1}}, "x": "k", "splits": ["testA"]}, "done on validation"),
+        ({"rows": {"a": {"train": "mle", "flags_for": {"mine": "--seed 1"}}}}, "flags_for has 'mine'"),
+        (
+            {"rows": {"a": {"train": "mle", "series": "MRT"}, "b": {"train": "mle", "series": "Mrt."}}},
+            "rows.b: the series 'Mrt.' is 'MRT' above",
+        ),
+        ({"claims": [{"says": "x", "score": "cider", "higher": "mle", "than": "mle", "data": "a"}]}, "'data' is 'a'"),
         ({"scores": ["spice"]}, "'scores' is .* among cider"),
         ({"published": {"any": {"mle": [1, 2]}}}, "a number or null for each of cider"),
         ({"published": {"any": {"other": [1]}}}, "'other' is not one of mle"),
@@ -68,6 +74,15 @@ def test_the_shipped_tables_have_the_papers_rows_and_values():
 def test_a_mistake_in_a_table_file_is_named(tmp_path, content, message):
     with pytest.raises(RefgenError, match=rf"mine\.yaml.*{message}"):
         read_table(table_file(tmp_path, **content))
+
+
+def test_a_repeated_row_is_refused_and_a_rate_is_a_number(tmp_path):
+    path = tmp_path / "rates.yaml"
+    path.write_text("x: rate\nrows:\n  a: {train: mle, x: 1e-4, series: A}\n  b: {train: mle, x: 2, series: A+}\n")
+    assert [row.x for row in read_table(str(path)).rows.values()] == [1e-4, 2]
+    path.write_text(path.read_text().replace("  b:", "  a:"))
+    with pytest.raises(RefgenError, match="line 4: 'a' is given twice"):
+        read_table(str(path))
 
 
 def test_verdicts_follow_the_intervals(toy):
@@ -97,14 +112,14 @@ def written(tmp_path):
     rows = {"mle": {"train": "mle", "label": HOSTILE}, "theirs": {"label": "[_Theirs]"}}
     table = read_table(table_file(tmp_path, rows=rows, published={"any": {"mle": [0.5], "theirs": [0.25]}}))
     results = {("mle", "val"): {seed: Result({"cider": seed + 1.0, "signature": "s"}, {}) for seed in range(3)}}
-    filled = FilledTable(table, HOSTILE, results, table.published["any"], [], [HOSTILE])
+    filled = FilledTable(table, HOSTILE, results, table.published["any"], [], [HOSTILE, "α = 2 × 1"])
     return {path.suffix: path for path in write_table(filled, tmp_path / "out")}
 
 
 def test_every_format_holds_the_mean_the_spread_and_the_published_value(written):
-    assert "| 2.000 ± 1.000 (0.5) |" in written[".md"].read_text()
+    assert "| 2.000 ± 1.000 (0.50) |" in written[".md"].read_text()
     assert "| n/a (0.25) |" in written[".md"].read_text()
-    assert r"& 2.000 $\pm$ 1.000 (0.5) \\" in written[".tex"].read_text()
+    assert r"& 2.000 $\pm$ 1.000 (0.50) \\" in written[".tex"].read_text()
     ours, theirs = csv.DictReader(io.StringIO(written[".csv"].read_text()))
     assert [ours[key] for key in ("mean", "sd", "seeds", "published", "seed2")] == ["2.0", "1.0", "3", "0.5", "3.0"]
     assert (ours["label"], theirs["mean"]) == (f"'{HOSTILE}", "")
@@ -117,7 +132,7 @@ def test_every_format_holds_the_mean_the_spread_and_the_published_value(written)
 )
 def test_the_latex_compiles_and_prints_its_text(written, tmp_path):
     body = written[".tex"].read_text()
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "paper.tex").write_text(f"{preamble}\n{body}\n\\end{{document}}")
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, check=True, capture_output=True)
     printed = subprocess.run(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, check=True, capture_output=True, text=True)

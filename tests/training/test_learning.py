@@ -1,12 +1,11 @@
 """The rows of the paper's Tables 1 to 3, and the examples in the docs, learn on the toy scenes."""
 
-import re
-
 import pytest
 import torch
 
 from refgen.decoding import Sampling
 from refgen.metrics.scores import Scorer
+from refgen.results.table_file import read_table
 from refgen.runs.checkpoint import Model
 from refgen.runs.folder import Run
 from refgen.strategies import MinimumRisk
@@ -15,14 +14,13 @@ from refgen.training.experiment import Experiment
 from refgen.training.fit import train
 from support import QUIET, ROOT, needs_java
 
-# The rows as docs/paper.md lists them, so that what users copy is what is tested.
-ROWS = dict(
-    re.findall(
-        r"^\| [^|]+ \| ([^|]+) \| `((?:reinforce|scst|mrt)[^`]*)` \|",
-        (ROOT / "docs/paper.md").read_text(),
-        re.M,
-    )
-)
+# The rows as refgen reproduce trains them, and the two kinds of candidates that the paper's text mentions.
+ROWS = {
+    row.name: " ".join([row.recipe, *row.flags])
+    for name in ("table1", "table2", "table3", "figure2")
+    for row in read_table(name).rows.values()
+    if row.seed_row and row.series != "Sampled"
+}
 every_row = pytest.mark.parametrize(
     "command",
     [pytest.param(row, id=name, marks=[needs_java] * ("meteor" in row)) for name, row in ROWS.items()],
@@ -54,7 +52,7 @@ def rewards_before_and_after(command, seed_run, out, meteor, *flags):
     return reward(Model.open(seed_run).speaker), reward(strategy.speaker)
 
 
-def test_the_docs_list_every_row():
+def test_the_tables_list_every_row():
     assert len(ROWS) == 15
 
 

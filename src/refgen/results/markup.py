@@ -22,6 +22,7 @@ _LATEX = str.maketrans(
         "[": "{[}",
         "*": "{*}",
         "±": r"$\pm$",
+        "×": r"$\times$",
         "α": r"$\alpha$",
         "λ": r"$\lambda$",
     }
@@ -43,17 +44,18 @@ def markdown_table(grid: Grid) -> str:
 
 
 def latex_table(grid: Grid, caption: str, text_columns: int) -> str:
-    """It needs the booktabs package."""
+    """It needs the booktabs and graphicx packages, and shrinks if it is wider than the page."""
     header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in grid)
     columns = "l" * text_columns + "r" * (len(grid[0]) - text_columns)
     body = [
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
         header,
         r"\midrule",
         *rows,
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
     ]
     lines = [r"\begin{table*}", r"\centering\small", *body, rf"\caption{{{latex_text(caption)}}}", r"\end{table*}"]
     return "\n".join(lines)

@@ -24,7 +24,7 @@ from refgen.training.trials import run_trials
 log = logging.getLogger(__name__)
 
 _LEAVE_THE_RESULT = (
-    *("wandb.", "validation.meteor", "validation.samples", "speaker.engine"),
+    *("wandb.", "checkpoints.", "validation.meteor", "validation.samples", "speaker.engine"),
     *(f"trainer.{name}" for name in ("accelerator", "devices", "num_nodes", "strategy", "enable_", "log_", "profiler")),
 )
 
@@ -105,7 +105,8 @@ def _budget_notes(table: Table, budget: Budget, trials: Trials, referents: int) 
         f"for seed models {stated(budget.seed_flags)}" if stated(budget.seed_flags) else "",
         "seed models taken from another table" if budget.seed_models else "",
     ]
-    notes = [f"The budget or settings differ from the paper's: {'; '.join(filter(None, changes))}."] * any(changes)
+    whose = "the paper's" if table.paper else "the recipes'"
+    notes = [f"The budget or settings differ from {whose}: {'; '.join(filter(None, changes))}."] * any(changes)
     groups: dict[str, list[Run]] = defaultdict(list)
     for (row, _), trial in trials.items():
         groups["Seed models" if row in table.seed_rows else "Other rows" if table.seed_rows else "Rows"].append(

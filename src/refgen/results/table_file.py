@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from refgen.data.fields import Row as Fields
+from refgen.data.fields import bare
 from refgen.errors import require, suggestion
+from refgen.files import decode_text, read_bytes
 from refgen.metrics.resampled import KEYS
 from refgen.results.scores import NAMES
 from refgen.runs.folder import read_yaml
@@ -90,13 +94,22 @@ def read_table(name: str) -> Table:
     )
     path = shipped.get(name, Path(name))
     file = _fields(read_yaml(path), str(path), _TABLE_KEYS)
+    _refuse_repeats(yaml.compose(decode_text(read_bytes(path), path), yaml.SafeLoader), path, set())
     splits, scores = _texts(file, "splits") or ["val"], _texts(file, "scores", NAMES) or ["cider"]
     rows: dict[str, Row] = {}
     for key, content in _mapping(file, "rows").items():
         rows[key] = _row(key, content, path, [earlier.name for earlier in rows.values() if earlier.recipe])
     trained = [row.name for row in rows.values() if row.recipe]
     require(trained, f"{path} has no row to train. Add one under rows, like `mle: {{train: mle}}`.")
-    x = _text(file, "x")
+    x, data = _text(file, "x"), _texts(file, "data")
+    spellings: dict[str, str] = {}
+    for row in rows.values():
+        place = f"{path}, rows.{row.name}"
+        for key in row.flags_for:
+            require(key in data, f"{place}: flags_for has '{key}', which the table's `data` lacks. Add it there.")
+        if row.series:
+            earlier = spellings.setdefault(_spelling(row.series), row.series)
+            require(earlier == row.series, f"{place}: the series '{row.series}' is '{earlier}' above. Spell it alike.")
     require(
         (x is None) == all(row.x is None for row in rows.values()),
         f"{path}: a figure needs both `x: NAME` and rows with an x. Add the one that is missing.",
@@ -105,12 +118,14 @@ def read_table(name: str) -> Table:
         x is None or splits == ["val"],
         f"{path}: a figure chooses among settings, which is done on validation. Write `splits: [val]`.",
     )
+    published = _mapping(file, "published")
+    claims = file.rows("claims") if file.has("claims") else []
     return Table(
         name=path.stem,
         title=_text(file, "title") or path.stem,
         paper=_text(file, "paper"),
         backbone=_text(file, "backbone"),
-        data=_texts(file, "data"),
+        data=data,
         splits=splits,
         scores=scores,
         decoding=_mapping(file, "decoding"),
@@ -118,11 +133,32 @@ def read_table(name: str) -> Table:
         notes=_texts(file, "notes"),
         rows=rows,
         published={
-            data: _published(_fields(content, f"{path}, published.{data}", rows), splits, scores)
-            for data, content in _mapping(file, "published").items()
+            key: _published(_fields(content, f"{path}, published.{key}", rows), splits, scores)
+            for key, content in published.items()
         },
-        claims=[_claim(claim, trained) for claim in file.rows("claims")] if file.has("claims") else [],
+        claims=[_claim(claim, trained, [*data, *published]) for claim in claims],
     )
+
+
+def _refuse_repeats(node: yaml.Node, path: Path, seen: set[yaml.Node]) -> None:
+    """YAML keeps only the last of two equal keys, which would drop a row that was copied and not renamed."""
+    if node in seen or isinstance(node, yaml.ScalarNode):
+        return
+    seen.add(node)
+    children, keys = node.value, set()
+    if isinstance(node, yaml.MappingNode):
+        for key, _ in node.value:
+            line = key.start_mark.line + 1
+            require(key.value not in keys, f"{path}, line {line}: '{key.value}' is given twice. Rename or remove one.")
+            keys.add(key.value)
+        children = [value for _, value in node.value]
+    for child in children:
+        _refuse_repeats(child, path, seen)
+
+
+def _spelling(series: str) -> str:
+    """Without case, spaces and a closing period. Other marks count, so that RefCOCO+ is not RefCOCO."""
+    return "".join(bare(character) or character for character in "".join(series.split()).rstrip("."))
 
 
 def _row(name: str, content: Any, path: Path, earlier: list[str]) -> Row:
@@ -131,10 +167,10 @@ def _row(name: str, content: Any, path: Path, earlier: list[str]) -> Row:
     recipe, *flags = _words(row, "train") or [""]
     if recipe.endswith((".yaml", ".yml")):
         recipe = str((path.parent / recipe).resolve())
-    seed_row, series, x = _text(row, "from"), _text(row, "series"), row.content.get("x")
+    seed_row, series, x = _text(row, "from"), _text(row, "series"), _number(row.content.get("x"))
     if seed_row is not None and seed_row not in earlier:
         raise row.wrong("from", f"a trained row that stands above it ({', '.join(earlier) or 'there is none'})")
-    if x is not None and not _is_number(x):
+    if x is None and row.has("x"):
         raise row.wrong("x", "a number")
     extra = Fields(_mapping(row, "flags_for"), f"{row.place}.flags_for")
     label = _text(row, "label") or (f"{series}, {x:g}" if series and x is not None else name)
@@ -142,10 +178,12 @@ def _row(name: str, content: Any, path: Path, earlier: list[str]) -> Row:
     return Row(name, label, recipe or None, flags, flags_for, seed_row, _text(row, "note"), series, x)
 
 
-def _claim(claim: Fields, trained: list[str]) -> Claim:
+def _claim(claim: Fields, trained: list[str], data: list[str]) -> Claim:
     _fields(claim.content, claim.place, ("says", "score", "higher", "than", "data"))
     if claim.text("score") not in KEYS:
         raise claim.wrong("score", f"one that has an interval: {', '.join(KEYS)}")
+    if _text(claim, "data") not in (None, *data):
+        raise claim.wrong("data", f"one that the table's `data` lists ({', '.join(data) or 'it lists none'})")
     higher, than = _texts(claim, "higher", trained), _texts(claim, "than", trained)
     require(higher and than, f"{claim.place} needs both 'higher' and 'than'. Name a row, or a list of rows, in each.")
     return Claim(claim.text("says"), claim.text("score"), higher, than, _text(claim, "data"))
@@ -159,9 +197,10 @@ def _published(rows: Fields, splits: list[str], scores: list[str]) -> Published:
         own = _fields(listed, f"{rows.place}.{name}", splits)
         for split, numbers in own.content.items():
             fits = isinstance(numbers, list) and len(numbers) == len(scores)
-            if not fits or not all(number is None or _is_number(number) for number in numbers):
+            if not fits or not all(number is None or _number(number) is not None for number in numbers):
                 raise own.wrong(split, f"a list with a number or null for each of {', '.join(scores)}")
-            values |= {(name, split, key): v for key, v in zip(scores, numbers, strict=True) if v is not None}
+            read = zip(scores, map(_number, numbers), strict=True)
+            values |= {(name, split, key): value for key, value in read if value is not None}
     return values
 
 
@@ -172,8 +211,12 @@ def _fields(content: Any, place: str, known: Collection[str]) -> Fields:
     return fields
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and math.isfinite(value)
+def _number(value: Any) -> float | None:
+    """Text counts, since that is what YAML makes of 1e-4."""
+    try:
+        return float(value) if type(value) in (int, float, str) and math.isfinite(float(value)) else None
+    except (ValueError, OverflowError):
+        return None
 
 
 def _text(fields: Fields, key: str) -> str | None:

@@ -6,7 +6,8 @@ from refgen.files import atomic_file, write_text
 from refgen.results.markup import csv_table, latex_table, markdown_table, markdown_text
 from refgen.results.plots import as_bytes, table_plot
 from refgen.results.scores import COUNTS, MISSING, NAMES, figure
-from refgen.results.table_values import Cell, Difference, FilledTable, Judgement
+from refgen.results.table_file import Row
+from refgen.results.table_values import Difference, FilledTable, Judgement
 
 _Line = list[str | float | None]
 
@@ -16,7 +17,7 @@ def write_table(filled: FilledTable, folder: Path) -> list[Path]:
     caption = " ".join([f"{filled.title}.", *filled.notes])
     texts = {
         "md": markdown(filled),
-        "tex": f"% Needs \\usepackage{{booktabs}}\n{latex_table(_grid(filled), caption, text_columns=2)}\n",
+        "tex": f"% Needs \\usepackage{{booktabs,graphicx}}\n{latex_table(_grid(filled), caption, text_columns=2)}\n",
         "csv": csv_table(_values(filled)),
         **({"claims.csv": csv_table(_differences(filled))} if filled.judgements else {}),
     }
@@ -40,10 +41,13 @@ def markdown(filled: FilledTable) -> str:
             for j in filled.judgements
         ]
         single = any(d.seeds == 1 for judgement in filled.judgements for d in judgement.differences)
-        covered = "images. With one seed it leaves out the noise of training" if single else "images and seeds"
+        covered = "images" if single else "images and seeds"
+        beside = ", and in parentheses the published one" * bool(filled.published)
+        caveat = " With one seed the interval leaves out the noise of training." * single
         parts += [
             markdown_table([["Claim", "Score", *splits, "Verdict"], *rows]),
-            f"Each difference has its 95% interval over {covered}. A claim about several rows shows its weakest case.",
+            f"Each difference has its 95% interval over {covered}{beside}.{caveat} "
+            "A claim about several rows shows its weakest case.",
         ]
     return "\n\n".join(parts) + "\n"
 
@@ -51,16 +55,26 @@ def markdown(filled: FilledTable) -> str:
 def _grid(filled: FilledTable) -> list[list[str]]:
     table = filled.table
     rows = [
-        [split, row.label, *(_cell(filled.cell(row, split, score), score) for score in table.scores)]
+        [split, row.label, *(_cell(filled, row, split, score) for score in table.scores)]
         for split in table.splits
         for row in table.rows.values()
     ]
     return [["Split", "Model", *(NAMES[score] for score in table.scores)], *rows]
 
 
-def _cell(cell: Cell, score: str) -> str:
+def _cell(filled: FilledTable, row: Row, split: str, score: str) -> str:
+    cell = filled.cell(row, split, score)
     ours = figure(score, cell.mean) + (f" ± {figure(score, cell.spread)}" if cell.spread is not None else "")
-    return ours + (f" ({cell.published:g})" if cell.published is not None else "")
+    return ours + _as_published(filled, split, score, cell.published)
+
+
+def _as_published(filled: FilledTable, split: str, score: str, value: float | None, *, signed: bool = False) -> str:
+    """In parentheses, with as many decimals as the paper's column has: 1.700 is not to become 1.7."""
+    if value is None:
+        return ""
+    column = [other for key, other in filled.published.items() if key[1:] == (split, score)]
+    digits = max(len(f"{other:.6f}".rstrip("0").partition(".")[2]) for other in column)
+    return f" ({figure(score, value, digits, signed=signed)})"
 
 
 def _evidence(filled: FilledTable, judgement: Judgement, difference: Difference) -> str:
@@ -72,7 +86,9 @@ def _evidence(filled: FilledTable, judgement: Judgement, difference: Difference)
     )
     which = f" for {rows[difference.higher].label}" * (len(claim.higher) > 1)
     which += f" against {rows[difference.than].label}" * (len(claim.than) > 1)
-    return f"{value} [{low}, {high}]{which}"
+    published = filled.published_difference(difference, claim.score)
+    theirs = _as_published(filled, difference.split, claim.score, published, signed=True)
+    return f"{value} [{low}, {high}]{theirs}{which}"
 
 
 def _values(filled: FilledTable) -> list[_Line]:
@@ -92,12 +108,11 @@ def _values(filled: FilledTable) -> list[_Line]:
 
 def _differences(filled: FilledTable) -> list[_Line]:
     lines: list[_Line] = [
-        ["claim", "score", "higher", "than", "split", "seeds", "difference", "low", "high", "verdict"]
+        ["claim", "score", "higher", "than", "split", "seeds", "difference", "low", "high", "published", "verdict"]
     ]
     for judgement in filled.judgements:
         claim = judgement.claim
         for d in judgement.differences:
-            lines.append(
-                [claim.says, claim.score, d.higher, d.than, d.split, d.seeds, *(d.interval or [None] * 3), d.verdict]
-            )
+            numbers = [d.seeds, *(d.interval or [None] * 3), filled.published_difference(d, claim.score)]
+            lines.append([claim.says, claim.score, d.higher, d.than, d.split, *numbers, d.verdict])
     return lines

@@ -95,6 +95,11 @@ class FilledTable:
         defined = {seed: value for seed, value in values.items() if value is not None}
         return Cell(defined, self.published.get((row.name, split, score)))
 
+    def published_difference(self, difference: Difference, score: str) -> float | None:
+        rows = difference.higher, difference.than
+        higher, than = (self.published.get((row, difference.split, score)) for row in rows)
+        return None if higher is None or than is None else round(higher - than, 12)
+
     def signature(self, row: Row, split: str) -> str:
         return next((str(r.scores["signature"]) for r in self.results.get((row.name, split), {}).values()), "")
 
