@@ -36,10 +36,14 @@ def saved_step(run):
         ("scst --trainer.val_check_interval=2 --optimizer.decay=0.5 --optimizer.decay_every=1", [(5, "SIGTERM", 6)]),
         ("mle --trainer.accumulate_grad_batches=2 --speaker.dropout=0.2", [(2, "SIGTERM", 3)]),
         ("slr --strategy.reinforcer_epochs=1 --optimizer.tenfold_steps=2", [(4, "SIGINT", 5)]),
+        ("slr --strategy.reinforcer_epochs=1", [(0, "SIGTERM", 1)]),
+        ("listener", [(1, "SIGTERM", 2)]),
+        ("soft-targets", [(5, "SIGTERM", 6)]),
+        ("word-distance --strategy.token_loss.embedding=gumbel", [(1, "SIGTERM", 2)]),
     ],
 )
 def test_after_a_signal_it_resumes_at_that_very_step(cli, on_toy, seed_run, tmp_path, recipe, stops):
-    seeded = [] if recipe.startswith("slr") else ["--init_from", seed_run.path]
+    seeded = [] if recipe.startswith(("slr", "listener")) else ["--init_from", seed_run.path]
     command = ["train", *recipe.split(), *on_toy, *SHORT, *seeded, "--out"]
     broken, whole = Run(tmp_path / "broken"), Run(tmp_path / "whole")
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored

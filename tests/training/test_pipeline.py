@@ -1,0 +1,54 @@
+"""The stages that the pipeline puts before a recipe."""
+
+import pytest
+
+from refgen.runs.folder import Run
+from support import QUIET, SMALL, snapshot
+
+BRIEF = [*SMALL, *QUIET, "--trainer.max_epochs=1", "--trainer.limit_train_batches=2"]
+WITH_LISTENER = """
+strategy:
+  class_path: refgen.strategies.MinimumRisk
+  init_args:
+    reward: {reward}
+speaker:
+  location_difference: true
+  every_step: true
+  dropout: 0.3
+"""
+
+
+@pytest.mark.parametrize(
+    ("recipe", "score"),
+    [
+        ("slr", "listener_accuracy"),
+        ("listener", "listener_accuracy"),
+        ("soft-targets", "cider"),
+        ("word-distance", "cider"),
+    ],
+)
+def test_a_recipe_that_needs_no_earlier_run_trains_alone(cli, toy, tmp_path, recipe, score):
+    shown = cli("pipeline", recipe, "--data", toy.path, "--root", tmp_path, *BRIEF).out
+    (folder,) = (tmp_path / "runs/toy/thumbnail").iterdir()
+    assert folder.name == recipe
+    assert recipe in shown
+    assert 0 <= float(Run(folder).metrics()[-1][f"val/{score}"]) <= 10
+
+
+@pytest.mark.parametrize("reward", ["cider+0.5*listener", "listener"])
+def test_the_seed_model_gets_the_recipes_speaker_and_the_reward_gets_a_listener(cli, toy, tmp_path, reward):
+    (tmp_path / "mine.yaml").write_text(WITH_LISTENER.format(reward=reward))
+    command = ["pipeline", tmp_path / "mine.yaml", "--data", toy.path, "--root", tmp_path, *BRIEF]
+    folder = tmp_path / "runs/toy/thumbnail"
+    shown, before = cli(*command).out, snapshot(folder)
+    seed, listener, mine = (Run(folder / name).config() for name in ("mle", "listener", "mine"))
+    assert seed["speaker"] == mine["speaker"]
+    assert (seed["speaker"]["every_step"], seed["speaker"]["dropout"]) == (True, 0.3)
+    assert (listener["speaker"]["every_step"], listener["speaker"]["visual_difference"]) == (False, True)
+    part = mine["strategy"]["init_args"]["reward"]
+    assert part["init_args"].get("rewards", [part])[-1]["init_args"]["run"] == listener["out"]
+
+    assert (cli(*command).out, snapshot(folder)) == (shown, before)
+    cli(*command, "--strategy.alpha=0.5")
+    assert sorted(path.name for path in folder.iterdir()) == ["listener", "mine", "mine-2", "mle"]
+    assert Run(folder / "mine-2").config()["strategy"]["init_args"] == mine["strategy"]["init_args"] | {"alpha": 0.5}
