@@ -15,6 +15,14 @@ speaker:
   location_difference: true
   every_step: true
   dropout: 0.3
+stages:
+  mle:
+    optimizer: {{lr: 2.0e-3, decay_every: 1}}
+    trainer: {{max_epochs: 6}}
+  listener:
+    optimizer: {{visual_lr: null}}
+    strategy:
+      init_args: {{listener_margin: 0.2}}
 """
 
 
@@ -35,7 +43,7 @@ def test_a_recipe_that_needs_no_earlier_run_trains_alone(cli, toy, tmp_path, rec
     assert 0 <= float(Run(folder).metrics()[-1][f"val/{score}"]) <= 10
 
 
-@pytest.mark.parametrize("reward", ["cider+0.5*listener", "listener"])
+@pytest.mark.parametrize("reward", ["cider+0.5*listener", pytest.param("listener", marks=pytest.mark.slow)])
 def test_the_seed_model_gets_the_recipes_speaker_and_the_reward_gets_a_listener(cli, toy, tmp_path, reward):
     (tmp_path / "mine.yaml").write_text(WITH_LISTENER.format(reward=reward))
     command = ["pipeline", tmp_path / "mine.yaml", "--data", toy.path, "--root", tmp_path, *BRIEF]
@@ -45,6 +53,9 @@ def test_the_seed_model_gets_the_recipes_speaker_and_the_reward_gets_a_listener(
     assert seed["speaker"] == mine["speaker"]
     assert (seed["speaker"]["every_step"], seed["speaker"]["dropout"]) == (True, 0.3)
     assert (listener["speaker"]["every_step"], listener["speaker"]["visual_difference"]) == (False, True)
+    assert (seed["optimizer"]["lr"], seed["optimizer"]["decay_every"], seed["trainer"]["max_epochs"]) == (2e-3, 1, 1)
+    assert (listener["optimizer"]["visual_lr"], listener["strategy"]["init_args"]["listener_margin"]) == (None, 0.2)
+    assert (mine["optimizer"]["lr"], "stages" in mine) == (5e-4, False)
     part = mine["strategy"]["init_args"]["reward"]
     assert part["init_args"].get("rewards", [part])[-1]["init_args"]["run"] == listener["out"]
 
@@ -52,3 +63,19 @@ def test_the_seed_model_gets_the_recipes_speaker_and_the_reward_gets_a_listener(
     cli(*command, "--strategy.alpha=0.5")
     assert sorted(path.name for path in folder.iterdir()) == ["listener", "mine", "mine-2", "mle"]
     assert Run(folder / "mine-2").config()["strategy"]["init_args"] == mine["strategy"]["init_args"] | {"alpha": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "expected"),
+    [
+        ("  mle:", "  seed:", "under `mle:` or `listener:`"),
+        ("visual_lr", "visual_rate", "stages.listener: there is no setting optimizer.visual_rate"),
+    ],
+)
+def test_a_mistake_in_a_stage_is_found_before_any_work(cli, tmp_path, right, wrong, expected):
+    recipe = tmp_path / "mine.yaml"
+    recipe.write_text(WITH_LISTENER.format(reward="listener").replace(right, wrong))
+    message = cli.refuses("pipeline", recipe, "--root", tmp_path)
+    assert message.startswith(f"error: {recipe}")
+    assert expected in message
+    assert list(tmp_path.iterdir()) == [recipe]

@@ -18,6 +18,8 @@ from refgen.training.parser import SECTIONS, Layer, as_dict, build_parser, flag_
 from refgen.training.recipes import find_recipe, load_plugin, read_recipe
 from refgen.training.settings import CheckpointConfig, DataConfig, ValidationConfig, WandbConfig
 
+STAGES = "stages"
+"""The section of a recipe that holds settings for the runs before it."""
 _INHERITED = {
     "data": ("path", "backbone", "min_count"),
     "speaker": TIED_TO_WEIGHTS,
@@ -103,7 +105,8 @@ class Experiment:
 def _layers(recipe: str, flags: Sequence[str], parents: Sequence[str] = ("out", "init_from")) -> list[Layer]:
     """What the run or its seed model hands down, then the recipe, then the flags."""
     path = find_recipe(recipe)
-    layers = [Layer(str(path), read_recipe(path)), *flag_layers(flags)]
+    own = {key: value for key, value in read_recipe(path).items() if key != STAGES}
+    layers = [Layer(str(path), own), *flag_layers(flags)]
     plugins = [str(Path(name).resolve()) for name in _last(layers, "plugins") or []]
     for plugin in plugins:
         load_plugin(Path(plugin))

@@ -54,6 +54,8 @@ def run_pipeline(
     require(seeded or not seed_flags, f"{recipe} trains no seed model here, so --seed-args has no use. Leave it out.")
     seed_flags = [*stages.seed_model_flags(recipe, flags), *seed_flags]
     experiments = [last, *([stages.planned(stages.SEED_RECIPE, seed_flags)] if seeded else [])]
+    if stages.needs_listener(last):
+        experiments.append(stages.planned(stages.LISTENER_RECIPE, stages.listener_flags(recipe, flags)))
     for experiment in [] if slurm else experiments:  # a login node need not have the devices
         trainer_options(experiment.trainer)
 
@@ -94,7 +96,7 @@ class _Plan:
         if self.seed_flags is not None:
             yield (seed := self._trial(stages.SEED_RECIPE, self.seed_flags, after))
         if stages.needs_listener(last := stages.planned(self.recipe, flags)):
-            yield (listener := self._trial(stages.LISTENER_RECIPE, stages.shared_flags(flags), after))
+            yield (listener := self._trial(stages.LISTENER_RECIPE, stages.listener_flags(self.recipe, flags), after))
             flags, after = stages.with_listener(last, flags, listener.out), [*after, listener]
         ready = assume_ready or all(job.is_finished() for job in [*after[1:], *([seed] if seed else [])])
         yield self._trial(self.recipe, flags, after, seed, ready)

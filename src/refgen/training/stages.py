@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from refgen.errors import require
 from refgen.models.config import TIED_TO_WEIGHTS
 from refgen.rewards import Understood
 from refgen.strategies import Listening
-from refgen.training.experiment import Experiment
-from refgen.training.parser import flag_layers, flatten
+from refgen.training.experiment import STAGES, Experiment
+from refgen.training.parser import Layer, build_parser, flag_layers, flatten, parse
 from refgen.training.recipes import find_recipe, read_recipe
 
 SEED_RECIPE, LISTENER_RECIPE = "mle", "listener"
@@ -42,11 +43,34 @@ def shared_flags(flags: Sequence[str]) -> list[str]:
 
 
 def seed_model_flags(recipe: str, flags: Sequence[str]) -> list[str]:
-    """The shared flags, after the speaker that the recipe describes, if that is not the seed recipe's."""
+    """The recipe's speaker if that is not the seed recipe's, then its `stages.mle`, then the shared flags."""
     settings = flatten(read_recipe(find_recipe(recipe)))
     own = [key for key in settings if key.startswith("speaker.") or key == "data.min_count"]
     handed_down = own if any(key in FIXED_BY_SEED_MODEL for key in own) else []
-    return [*(f"--{key}={settings[key]}" for key in handed_down), *shared_flags(flags)]
+    speaker = [f"--{key}={settings[key]}" for key in handed_down]
+    return [*speaker, *_stage_flags(recipe, SEED_RECIPE), *shared_flags(flags)]
+
+
+def listener_flags(recipe: str, flags: Sequence[str]) -> list[str]:
+    """The recipe's `stages.listener`, then the shared flags."""
+    return [*_stage_flags(recipe, LISTENER_RECIPE), *shared_flags(flags)]
+
+
+def _stage_flags(recipe: str, stage: str) -> list[str]:
+    path = find_recipe(recipe)
+    content = read_recipe(path)
+    sections = content.get(STAGES) or {}
+    require(
+        isinstance(sections, dict)
+        and all(name in (SEED_RECIPE, LISTENER_RECIPE) and isinstance(own, dict) for name, own in sections.items()),
+        f"{path}: {STAGES} is {sections!r}. It should hold settings under `{SEED_RECIPE}:` or `{LISTENER_RECIPE}:`.",
+    )
+    if not (own := sections.get(stage)):
+        return []
+    # Parsed here only so that a complaint names the file.
+    parse(build_parser(), [Layer(stage, read_recipe(find_recipe(stage))), Layer(f"{path}, {STAGES}.{stage}", own)])
+    plugins = {"plugins": content["plugins"]} if "strategy" in own else {}
+    return [f"--{key}={value}" for key, value in (plugins | flatten(own)).items()]
 
 
 def needs_listener(experiment: Experiment) -> bool:

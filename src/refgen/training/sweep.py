@@ -57,7 +57,7 @@ class Sweep:
         if stages.needs_seed_model(planned):
             seed = earlier(stages.SEED_RECIPE, [*stages.seed_model_flags(self.recipe, self.flags), *self.seed_flags])
         if stages.needs_listener(planned):
-            after.append(listener := earlier(stages.LISTENER_RECIPE, stages.shared_flags(self.flags)))
+            after.append(listener := earlier(stages.LISTENER_RECIPE, stages.listener_flags(self.recipe, self.flags)))
             flags = stages.with_listener(planned, flags, listener.out)
         return replace(trial, flags=flags, seed=seed, after=after)
 
