@@ -1,3 +1,7 @@
+import os
+import signal
+import subprocess
+
 import pytest
 
 from refgen.data.predictions import read_predictions
@@ -80,3 +84,14 @@ def test_a_broken_java_gives_one_notice_and_no_number(tmp_path, monkeypatch, cap
             assert scores["meteor"] is None
             assert scores["rouge_l"] == 1
     assert [notice in record.message for record in caplog.records] == [True]
+
+
+@needs_java
+def test_java_outlives_the_signals_that_slurm_sends_to_every_process_of_a_job(meteor):
+    pairs = [("left man", ["man on left"])]
+    before = meteor.score(pairs)
+    for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
+        os.killpg(meteor._process.pid, number)
+    with pytest.raises(subprocess.TimeoutExpired):
+        meteor._process.wait(1)
+    assert meteor.score(pairs) == before

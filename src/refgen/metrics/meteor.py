@@ -8,10 +8,11 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -24,6 +25,7 @@ Pair = tuple[str, Sequence[str]]
 
 _JAVA_OPTIONS = (
     "-Xmx2G",
+    "-Xrs",  # or it unblocks SIGTERM
     "-XX:+UseSerialGC",  # the parallel collectors hold far more memory for no gain here
     "-Dfile.encoding=UTF-8",
     "-Duser.language=en",  # or some locales print decimal commas
@@ -69,13 +71,15 @@ class MeteorProcess:
         jar = Path(package.origin).with_name("meteor-1.5.jar")
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - lives as long as the process
         try:
-            self._process = subprocess.Popen(
-                ["java", *_JAVA_OPTIONS, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._errors,
-                start_new_session=True,  # Ctrl-C is ours to handle; Java ends when its input closes
-            )
+            with _deaf_to_slurm() as environment:
+                self._process = subprocess.Popen(
+                    ["java", *_JAVA_OPTIONS, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"],
+                    env=environment,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=self._errors,
+                    start_new_session=True,  # Ctrl-C is ours to handle; Java ends when its input closes
+                )
         except OSError as error:
             raise MeteorError(f"METEOR failed: Java cannot start ({error}). Check `java -version`.") from error
         self._stop = weakref.finalize(self, _stop, self._process, self._errors)
@@ -133,6 +137,19 @@ class MeteorProcess:
         self.close()
         self._failure = MeteorError(f"METEOR failed: {cause}. Check that `java -version` works and 2 GB are free.")
         return self._failure
+
+
+@contextlib.contextmanager
+def _deaf_to_slurm() -> Iterator[dict[str, str] | None]:
+    """Slurm warns every process of a job, and training needs Java until it has saved. Start it inside this block."""
+    if sys.platform != "linux":
+        yield None
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2))
+    try:  # Java pauses its own threads by SIGUSR2, and crashes on anyone else's, unless it is given another signal
+        yield os.environ | {"_JAVA_SR_SIGNUM": str(signal.SIGRTMIN + 5)}
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _clean(text: str) -> str:
