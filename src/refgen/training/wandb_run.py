@@ -1,5 +1,6 @@
 """A run in Weights & Biases. Whatever goes wrong with it, training goes on."""
 
+import inspect
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -97,7 +98,7 @@ class WandbRun(Logger):
         if self._config.mode != "online" or os.environ.get("WANDB_MODE") == "offline":
             return None
         try:
-            if wandb.api.api_key:
+            if _has_key():
                 return self._start("online")
             cause = "there is no key; run wandb login"
         except Exception as error:
@@ -133,6 +134,14 @@ class WandbRun(Logger):
                 (run.path / "wandb" / "superseded").mkdir(exist_ok=True)
                 piece.rename(run.path / "wandb" / "superseded" / piece.name)
         return experiment
+
+
+def _has_key() -> bool:
+    import wandb
+
+    if "prompt" in inspect.signature(wandb.login).parameters:  # clients that have this are dropping `wandb.api`
+        return wandb.login(prompt=False, verify=False)
+    return bool(wandb.api.api_key)
 
 
 def _typed(row: Mapping[str, Any]) -> dict[str, Any]:

@@ -44,7 +44,8 @@ def run(arguments: Namespace) -> None:
     trials = [sweep.trial(point) for point in points]
     with Scorer() as scorer:
         outcomes = run_trials(trials, scorer, sweep.out, slurm, wait=arguments.wait)
-    if any(outcome.state != "failed" for outcome in outcomes):
+    # A command that every trial refuses, as with another --seed, must leave the folder's summary alone.
+    if any(outcome.state != "failed" and outcome.job in trials for outcome in outcomes):
         print(_summary(file, write_summary(sweep.out, trials, points, outcomes)))
         print(f"The runs and sweep.csv are in {sweep.out}")
     if any(outcome.state == "queued" for outcome in outcomes):

@@ -1,0 +1,105 @@
+"""The real W&B client, kept from the user's account and from the internet, and a reader of its offline runs."""
+
+import json
+import os
+import struct
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from unittest import mock
+
+_BLOCK, _FILE_HEADER, _CHUNK_HEADER = 32768, 7, struct.Struct("<IHB")
+_WHOLE, _LAST = 1, 4
+
+
+class _Down(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.requests.append(self.path)
+        self.send_error(503)
+
+    do_GET = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def own_wandb(folder):
+    """Its server is one on loopback that is always down. This yields the paths that it is asked for."""
+    import wandb
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Down) as server, mock.patch.dict(os.environ):
+        server.requests, url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        for name in [name for name in os.environ if name.startswith("WANDB")]:
+            del os.environ[name]
+        os.environ.update(
+            {f"WANDB_{kind}_DIR": str(folder / kind.lower()) for kind in ("CONFIG", "DATA", "CACHE")},
+            NETRC=str(folder / "netrc"),
+            NO_PROXY="127.0.0.1",
+            WANDB_BASE_URL=url,
+            WANDB_ERROR_REPORTING="false",
+            WANDB_X_DISABLE_STATS="true",
+            WANDB_X_DISABLE_MACHINE_INFO="true",
+            WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL=url,
+        )
+        try:
+            yield server.requests
+        finally:
+            wandb.teardown()
+            server.shutdown()
+
+
+@dataclass
+class Offline:
+    """What `wandb sync` would send."""
+
+    folder: Path
+    run: object = None
+    exit_code: int | None = None
+    config: dict = field(default_factory=dict)
+    summary: dict = field(default_factory=dict)
+    history: list = field(default_factory=list)
+
+    def column(self, name):
+        return [(row["trainer/global_step"], row[name]) for row in self.history if name in row]
+
+
+def offline_runs(run):
+    return [_read(folder) for folder in sorted((run.path / "wandb").glob("offline-run-*"))]
+
+
+def _read(folder):
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    def values(items):
+        return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+    found, (file,) = Offline(folder), folder.glob("*.wandb")
+    for record in map(Record.FromString, _records(file.read_bytes())):
+        found.config |= values([*record.run.config.update, *record.config.update])
+        found.summary |= values(record.summary.update)
+        if record.HasField("run"):
+            found.run = record.run
+        if record.HasField("history"):
+            found.history.append(values(record.history.item))
+        if record.HasField("exit"):
+            found.exit_code = record.exit.exit_code
+    return found
+
+
+def _records(content):
+    """The file is in LevelDB's log format: blocks that hold the chunks of records."""
+    place, record = _FILE_HEADER, b""
+    while place + _CHUNK_HEADER.size <= len(content):
+        if (left := _BLOCK - place % _BLOCK) < _CHUNK_HEADER.size:
+            place += left
+            continue
+        _, length, kind = _CHUNK_HEADER.unpack_from(content, place)
+        place += _CHUNK_HEADER.size + length
+        record += content[place - length : place]
+        if kind in (_WHOLE, _LAST):
+            yield record
+            record = b""

@@ -1,0 +1,96 @@
+"""Logging with the real W&B client."""
+
+import json
+import os
+import signal
+
+import pytest
+from PIL import Image
+
+from refgen.runs.folder import Run
+from refgen.training import wandb_run
+from support_cluster import assert_same_run, outside_slurm, signalled
+from support_wandb import offline_runs, own_wandb
+
+SHORT = ["--trainer.limit_train_batches=3", "--trainer.max_epochs=2", "--trainer.log_every_n_steps=2"]
+
+
+@pytest.fixture(autouse=True)
+def requests(tmp_path, monkeypatch):
+    for name in os.environ.keys() - outside_slurm(os.environ).keys():
+        monkeypatch.delenv(name)
+    with own_wandb(tmp_path / "home") as requests:
+        yield requests
+
+
+def assert_holds_the_metrics(logged, run):
+    rows = run.metrics()
+    for name in {name for row in rows for name in row if "/" in name}:
+        kind = str if name == "val/samples" else float
+        assert logged.column(name) == [(int(row["step"]), kind(row[name])) for row in rows if name in row], name
+
+
+def test_two_trainings_give_two_runs_with_their_own_values(cli, toy, on_toy, seed_run, tmp_path, requests):
+    runs = {0.25: Run(tmp_path / "low"), 0.75: Run(tmp_path / "high")}
+    command = ["train", "mrt", *on_toy, *SHORT, "--init_from", seed_run.path, "--wandb.mode=offline"]
+    for alpha, run in runs.items():
+        cli(*command, "--wandb.group=mixes", "--wandb.project=mine", "--strategy.alpha", alpha, "--out", run.path)
+    for alpha, run in runs.items():
+        (logged,) = offline_runs(run)
+        names = logged.run.run_id, logged.run.display_name, logged.run.run_group, logged.run.project
+        assert names == (run.record()["id"], run.path.name, "mixes", "mine")
+        assert (logged.config["strategy.alpha"], logged.config["optimizer.lr"], logged.exit_code) == (alpha, 5e-5, 0)
+        assert_holds_the_metrics(logged, run)
+        assert logged.summary["val/cider"] == max(cider for step, cider in logged.column("val/cider") if step)
+
+        tables = logged.column("val/examples.path")
+        assert [step for step, _ in tables] == [0, 3, 6]
+        table = json.loads((logged.folder / "files" / tables[-1][1]).read_text())
+        assert table["columns"] == ["ref_id", "image", "expression", "references"]
+        shown = [f"{ref_id}: {said} ({references.split(' | ')[0]})" for ref_id, _, said, references in table["data"]]
+        assert " | ".join(shown) == run.metrics()[-1]["val/samples"]
+    assert not requests
+
+
+def test_a_resumed_training_is_the_same_run_and_holds_every_step_once(cli, on_toy, tmp_path):
+    run = Run(tmp_path / "run")
+    command = ["train", "mle", *on_toy, *SHORT, "--wandb.mode=offline", "--out", run.path]
+    with signalled(3, signal.SIGTERM):
+        assert cli.run(*command).code == 143
+    (first,) = offline_runs(run)
+    cli(*command)
+    (second,) = offline_runs(run)
+    assert (first.run.run_id, second.exit_code) == (second.run.run_id, 0)
+    assert_holds_the_metrics(second, run)
+
+
+@pytest.mark.parametrize("trouble", ["no key", pytest.param("outage", marks=pytest.mark.system)])
+def test_without_a_key_or_a_server_it_logs_offline(cli, on_toy, tmp_path, monkeypatch, requests, trouble):
+    if trouble == "outage":
+        os.environ["WANDB_API_KEY"] = "0" * 40
+        monkeypatch.setitem(wandb_run._SECONDS, "init_timeout", 10)
+    run = Run(tmp_path / "run")
+    notices = cli("train", "mle", *on_toy, *SHORT, "--wandb.mode=online", "--out", run.path).err
+    assert f"for wandb sync {run.path}/wandb/offline-run-*" in notices
+    assert ("there is no key" in notices, bool(requests)) == (trouble == "no key", trouble == "outage")
+    (logged,) = offline_runs(run)
+    assert_holds_the_metrics(logged, run)
+
+
+def test_a_client_that_breaks_costs_one_warning_and_changes_nothing(cli, on_toy, tmp_path, monkeypatch):
+    command = ["train", "mle", *on_toy, *SHORT, "--speaker.dropout=0.2", "--out"]
+    cli(*command, tmp_path / "plain")
+    monkeypatch.setattr("wandb.Run.log", lambda *_: 1 / 0)
+    assert cli(*command, tmp_path / "broken", "--wandb.mode=offline").err.count("W&B failed") == 1
+    assert_same_run(Run(tmp_path / "broken"), Run(tmp_path / "plain"))
+
+
+def test_a_picture_is_the_photo_with_a_red_box_around_the_referent(toy):
+    referent = toy.split("val")[0]
+    photo, picture = toy.annotations.photos[referent.image_id], wandb_run.picture(toy, referent)
+    scale = picture.width / photo.width
+    x, y, width, height = (scale * value for value in toy.annotations.regions[referent.object_id].box)
+    middle = round(x + width / 2), round(y + height / 2)
+    assert picture.getpixel((int(x) + 1, middle[1])) == picture.getpixel((middle[0], int(y) + 1)) == (255, 0, 0)
+    with Image.open(toy.images / photo.file_name) as image:
+        assert picture.getpixel(middle) == image.resize(picture.size).getpixel(middle)
