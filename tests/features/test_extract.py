@@ -124,3 +124,40 @@ def test_bad_requests(cli, tmp_path):
     file = extract(dataset, "thumbnail").path / "regions.npy"
     file.write_bytes(file.read_bytes()[:-10])
     assert "regions.npy is missing or cut short" in cli.refuses("extract", dataset.path, "--backbone", "thumbnail")
+
+
+@pytest.mark.parametrize(("shards", "flags"), [(2, []), (3, ["--all-objects"]), (9, [])])
+def test_shards_in_any_order_give_the_cache_of_one_process(cli, tmp_path, embedded, shards, flags):
+    whole, shared = make_dataset(tmp_path / "a", images=7), make_dataset(tmp_path / "b", images=7)
+    cli("extract", whole.path, "--backbone=thumbnail", *flags)
+    rows = sum(embedded)
+    command = ["extract", shared.path, "--backbone=thumbnail", *flags, "--shard"]
+    said = [cli(*command, f"{shard}/{shards}").out for shard in [*reversed(range(shards)), 0]]
+    assert ["holds 14 regions" in text for text in said] == [False] * (shards - 1) + [True, True]
+    assert sum(embedded) == 2 * rows
+    one, other = (dataset.path / "features/thumbnail" for dataset in (whole, shared))
+    assert {p.name: p.read_bytes() for p in one.glob("*.npy")} == {p.name: p.read_bytes() for p in other.glob("*.npy")}
+    assert not (other / "parts").exists()
+
+
+def test_extract_finishes_what_the_shards_have_left(cli, tmp_path, embedded):
+    dataset = make_dataset(tmp_path / "a")
+    command = ["extract", dataset.path, "--backbone=thumbnail"]
+    assert "count from 0" in cli.refuses(*command, "--shard=2/2")
+    assert "like 0/4" in cli.refuses(*command, "--shard=1")
+    cli(*command, "--shard=1/2")
+    assert not FeatureCache.is_finished(dataset.path / "features/thumbnail")
+    finished = extract(dataset, "thumbnail")
+    assert embedded == [6, 6, 6]
+    assert arrays(finished) == arrays(extract(make_dataset(tmp_path / "b"), "thumbnail"))
+
+
+def test_several_devices_give_the_features_of_one(tmp_path):
+    dataset, weights = make_dataset(tmp_path, images=1), tmp_path / "weights.safetensors"
+    save_file(random_weights("resnet10t").state_dict(), weights)
+    apart = make_dataset(tmp_path / "apart", images=1)
+    one, two = (
+        extract(data, "resnet10t", weights=weights, device=device).block("regions").values.astype(float)
+        for data, device in ((dataset, "cpu"), (apart, "cpu,cpu"))
+    )
+    assert np.linalg.norm(one - two) < 0.01 * np.linalg.norm(one) < np.linalg.norm(one[0] - one[1])

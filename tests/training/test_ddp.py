@@ -61,6 +61,9 @@ def folder(toy, on_toy, seed_run, tmp_path_factory):
         "resumed": (command(longer, "broken"), {"nodes": 2}),
         "finished": (command(longer, "broken"), {}),
         "stopped again": (command(longer, "fewer"), {"stop_at": 3}),
+        "slr stopped": (command("slr", "slr broken"), {"stop_at": 1}),
+        "slr resumed": (command("slr", "slr broken"), {}),
+        "heard as it is": (command("mrt", "heard", f"--strategy.reward=cider+listener({folder / 'listener'})"), {}),
         "diverged": (command("mle --optimizer.lr=1e38", "diverged"), {}),
     }
     ports, log = cluster.free_ports(len(cases)), folder / "log"
@@ -92,7 +95,7 @@ def test_two_ranks_give_the_gradient_and_the_scores_of_one_process(folder):
 
 
 def test_every_recipe_trains_and_both_ranks_end_with_the_same_weights(folder):
-    for name in RECIPES:
+    for name in [*RECIPES, "heard"]:
         first, second = (seen(folder, f"{name} as it is", rank) for rank in range(2))
         assert (first["status"], second["status"]) == (0, 0), name
         assert all(gradient.norm() > 0 for gradient in first["gradients"]), name
@@ -104,6 +107,8 @@ def test_a_signal_to_one_rank_stops_both_at_a_step_that_resumes_exactly(folder):
     assert [seen(folder, "stopped", rank)["status"] for rank in range(2)] == [143, 0]
     assert [len(seen(folder, name)["gradients"]) for name in ("stopped", "resumed", "finished")] == [4, 2, 0]
     assert_same_run(Run(folder / "broken"), Run(folder / "whole"))
+    assert len(seen(folder, "slr resumed")["gradients"]) == 1
+    assert_same_run(Run(folder / "slr broken"), Run(folder / "slr"))
 
 
 def test_one_process_takes_over_from_two_within_an_epoch(folder):
