@@ -179,3 +179,16 @@ def test_toy_scenes_are_labelled_repeatable_and_varied(cli, toy):
     assert toy.annotations == toy_annotations()
     assert all(len(set(referent.references)) > 1 for referent in toy.annotations.referents)
     assert all((toy.images / photo.file_name).is_file() for photo in toy.annotations.photos.values())
+
+
+def test_of_two_jobs_that_prepare_together_the_slower_uses_the_others_result(cli, archive, tmp_path, monkeypatch):
+    command = ["prepare", archive, "--out", tmp_path / "data"]
+
+    def overtaken(*_):
+        monkeypatch.undo()
+        cli(*command)
+
+    monkeypatch.setattr("refgen.data.prepare.write_referents", overtaken)
+    cli(*command)
+    assert len(Dataset.open(tmp_path / "data").split("train")) == 2
+    assert not list(tmp_path.glob("*.partial"))

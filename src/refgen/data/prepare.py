@@ -11,7 +11,7 @@ from refgen.data.refer import is_archive, read_refer
 from refgen.data.rows import SUFFIXES, read_rows
 from refgen.data.splits import report_shared_objects
 from refgen.data.toy import draw_scenes, toy_annotations
-from refgen.errors import require
+from refgen.errors import RefgenError, require
 from refgen.files import atomic_folder, digest, is_vacant
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,16 @@ def prepare(
     serialised = serialise(annotations)
     stored_images = "images" if toy else str(images.resolve()) if images else None
 
-    if (out / MANIFEST).is_file():
+    try:
+        require(is_vacant(out), f"{out} exists and is not a data set. Prepare into a new or empty folder.")
+        with atomic_folder(out) as folder:
+            if toy:
+                draw_scenes(annotations, folder / "images")
+            write_dataset(folder, serialised, name=name, toy=toy, images=stored_images)
+            write_referents(folder, annotations)
+    except RefgenError:
+        if not (out / MANIFEST).is_file():  # else it was there before, or a job that started with this one was quicker
+            raise
         existing = Dataset.open(out)
         require(
             existing.fingerprint == digest(serialised),
@@ -62,13 +71,6 @@ def prepare(
         )
         if images and existing.images != images.resolve():
             remember_images(existing, images)
-    else:
-        require(is_vacant(out), f"{out} exists and is not a data set. Prepare into a new or empty folder.")
-        with atomic_folder(out) as folder:
-            if toy:
-                draw_scenes(annotations, folder / "images")
-            write_dataset(folder, serialised, name=name, toy=toy, images=stored_images)
-            write_referents(folder, annotations)
     return Dataset.open(out)
 
 
