@@ -40,7 +40,10 @@ def _cpu_timed(work: Callable[[], object]) -> float:
 
 
 def compare(setting: Setting) -> None:
-    """In each round every loss takes one step on the same batch, and another loss goes first."""
+    """In each round every loss takes one step on the same batch, and another loss goes first.
+
+    With OMP_NUM_THREADS=1 on a CPU it reads the process's CPU time, and otherwise the wall clock.
+    """
     keep_freed_memory()
     torch.manual_seed(0)
     data, device = setting.data(), setting.device
