@@ -103,7 +103,7 @@ def test_a_figure_borrows_seed_models_and_keeps_a_collapsed_row(cli, reproduced,
     assert "seed2/mle is not a finished run" in cli.refuses(*command)
     weights = snapshot(seeds / "runs/seed0/mle/checkpoints")
     text = cli(*command, "--seeds=1").out
-    assert "| val | MLE, 3 | n/a | n/a |" in text and "no longer finite. It left no model." in text
+    assert "| val | MLE, rate = 3 | n/a | n/a |" in text and "no longer finite. It left no model." in text
     assert "| not tested |" in text and "CIDEr is highest at rate = " in text
     assert snapshot(seeds / "runs/seed0/mle/checkpoints") == weights
     assert "Training" not in cli(*command, "--seeds=1").err

@@ -8,7 +8,7 @@ from refgen.data.records import Referent
 from refgen.metrics.resampled import KEYS, ResampledScorer
 from refgen.metrics.scores import Scorer
 from refgen.metrics.significance import Resamples, over_seeds
-from support import needs_java
+from support import needs_java, needs_real_data
 
 WORDS = ["the", "left", "man", "men", "guy", "on", "red", "couch", "sofa", "running", "runs"]
 expressions = st.lists(st.sampled_from(WORDS), max_size=5).map(" ".join)
@@ -81,9 +81,40 @@ def test_the_interval_covers_the_true_difference_95_times_in_100_and_only_by_res
         hits.append(covers((by_image.mean(first + noise + truth) - by_image.mean(first)).interval, truth))
         alarms.append(by_image.mean(noise).p < 0.05)
         naive.append(covers(by_referent.mean(noise + truth).interval, truth))
+    print(f"coverage {np.mean(hits)}, false alarms {np.mean(alarms)}, coverage by referent {np.mean(naive)}")
     assert 0.93 < np.mean(hits) < 0.97
     assert 0.03 < np.mean(alarms) < 0.07
     assert np.mean(naive) < 0.85
+
+
+@needs_real_data
+@pytest.mark.slow
+def test_intervals_cover_on_real_expressions_although_ciders_word_weights_are_not_resampled(refcoco):
+    """Test sets are drawn from the training images, and each has its own word weights. The truth is their mean.
+
+    The first system says a held-out reference. The second says just the category for every other object.
+    """
+    annotations, by_image, first, second = refcoco.annotations, {}, {}, {}
+    for r in refcoco.split("train"):
+        if len(r.references) > 1:
+            by_image.setdefault(r.image_id, []).append(r._replace(references=r.references[1:]))
+            category = annotations.categories[annotations.regions[r.object_id].category_id]
+            first[r.ref_id], second[r.ref_id] = r.references[0], category if r.ref_id % 2 else r.references[0]
+    generator, images = np.random.default_rng(0), list(by_image)
+    intervals = {key: [] for key in ("cider", "bleu_1", "bleu_4", "asl", "duplicate_rate", "vocabulary")}
+    for draw in range(500):
+        referents = [r for image in generator.choice(images, 150, replace=False) for r in by_image[image]]
+        scorer = ResampledScorer(referents, None, 1000, draw)
+        before, after = scorer.score(first, intervals), scorer.score(second, intervals)
+        for key, own in intervals.items():
+            own.append((after[key] - before[key]).interval)
+    coverage = {}
+    for key, own in intervals.items():
+        truth = np.mean([interval.value for interval in own])
+        coverage[key] = float(np.mean([covers(interval, truth) for interval in own]))
+    print(coverage)
+    assert all(0.92 < coverage[key] < 0.98 for key in ("cider", "bleu_1", "asl", "duplicate_rate"))  # 3 standard errors
+    assert coverage["vocabulary"] > 0.92
 
 
 def test_the_interval_of_a_vocabulary_covers_its_expected_difference():

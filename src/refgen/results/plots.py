@@ -20,7 +20,7 @@ from refgen.results.table_values import FilledTable
 
 HUMANS = "humans (first reference)"
 _CURVES = ("val/cider", "val/listener_accuracy", "val/vocabulary", "val/asl", "train/loss")
-_MARKERS = "osD^vP*X"
+_MARKERS, _LINES = "osD^vP*X", ("-", ":", "-.")
 _STYLE: Any = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -52,13 +52,14 @@ def table_plot(filled: FilledTable) -> Figure:
     notes = textwrap.fill(" ".join(filled.notes), int(width * 18))
     figure = Figure((width, 1 + height * len(table.splits) + 0.12 * notes.count("\n")), layout="constrained")
     grid = figure.subplots(len(table.splits), len(table.scores), squeeze=False, sharey=not table.x)
+    handles: dict[str, Any] = {}
     for split, panels in zip(table.splits, grid, strict=True):
         for score, axes in zip(table.scores, panels, strict=True):
             axes.set_title(f"{NAMES[score]}, {split}")
-            handles = (_against_x if table.x else _row_by_row)(axes, filled, split, score)
+            handles |= (_against_x if table.x else _row_by_row)(axes, filled, split, score)
             if score in COUNTS:
-                (axes.yaxis if table.x else axes.xaxis).set_major_locator(MaxNLocator("auto", integer=True))
-    _legend(figure, handles)
+                (axes.yaxis if table.x else axes.xaxis).set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    _legend(figure, handles if len(handles) > 1 else {})
     figure.suptitle(filled.title)
     figure.supxlabel(notes, fontsize=7, x=0.01, ha="left")
     return figure
@@ -91,6 +92,12 @@ def _against_x(axes: Axes, filled: FilledTable, split: str, score: str) -> dict[
         points = [(row.x, filled.cell(row, split, score)) for row in rows]
         x, means, spreads = zip(*sorted((at, cell.mean, cell.spread or 0) for at, cell in points), strict=True)
         handles[name] = axes.errorbar(x, means, spreads if any(spreads) else None, capsize=3, **_look(index))
+    places = sorted({row.x for row in filled.table.rows.values() if row.x is not None})
+    if places[0] > 0 and places[-1] >= 100 * places[0]:  # such as learning rates
+        axes.set_xscale("log")
+        axes.minorticks_off()
+    if len(places) <= 8 or axes.get_xscale() == "log":
+        axes.set_xticks(places, [f"{place:g}" for place in places])
     axes.set_xlabel(filled.table.x or "")
     return handles
 
@@ -145,7 +152,8 @@ def word_frequencies(systems: Mapping[str, Iterable[str]], humans: Iterable[str]
 
 def _look(index: int) -> dict[str, Any]:
     """The same for a system in every plot."""
-    return {"color": f"C{index % 10}", "marker": _MARKERS[index % len(_MARKERS)], "markersize": 5}
+    marker, line = _MARKERS[index % len(_MARKERS)], _LINES[index // 10 % len(_LINES)]
+    return {"color": f"C{index % 10}", "marker": marker, "markersize": 5, "linestyle": line}
 
 
 def _arms(interval: Interval) -> Sequence[Sequence[float]]:

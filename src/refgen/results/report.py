@@ -62,7 +62,7 @@ def write_report(lineup: Lineup, out: Path, meteor: MeteorProcess | None, images
         columns=[NAMES[key] for key in keys],
         scores={name: [_score(key, own, estimates[name]) for key in keys] for name, own in scores.items()},
         baseline=first,
-        differences={name: [_difference(key, estimates[first], estimates[name]) for key in keys] for name in others},
+        differences={name: [_difference(key, first, name, scores, estimates) for key in keys] for name in others},
         signatures={name: own["signature"] for name, own in scores.items()},
         curves=_svg(plots.learning_curves(curves)),
         diversity=_svg(plots.accuracy_against_diversity(intervals)),
@@ -88,10 +88,19 @@ def _score(key: str, scores: Mapping[str, Any], estimates: Mapping[str, Estimate
     }
 
 
-def _difference(key: str, first: Mapping[str, Estimate], second: Mapping[str, Estimate]) -> dict[str, Any]:
-    if key not in first or key not in second:
-        return {"value": "", "bounds": [], "significant": False}
-    interval = (second[key] - first[key]).interval
+def _difference(
+    key: str,
+    first: str,
+    second: str,
+    scores: Mapping[str, Mapping[str, Any]],
+    estimates: Mapping[str, Mapping[str, Estimate]],
+) -> dict[str, Any]:
+    if key not in estimates[first] or key not in estimates[second]:
+        # Stored listener accuracies may be from different judges, so only TTR is subtracted without an interval.
+        known = key == "ttr" and None not in (scores[first][key], scores[second][key])
+        value = figure(key, scores[second][key] - scores[first][key], signed=True) if known else ""
+        return {"value": value, "bounds": [], "significant": False}
+    interval = (estimates[second][key] - estimates[first][key]).interval
     value, *bounds = (figure(key, number, signed=True) for number in interval)
     return {"value": value, "bounds": bounds, "significant": interval.low > 0 or interval.high < 0}
 

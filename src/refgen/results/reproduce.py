@@ -91,7 +91,7 @@ def _legend(setting: Setting, seeds: int) -> str:
     table = setting.table
     cells = f"Mean ± standard deviation over {seeds} seeds" if seeds > 1 else "One seed, so no spread"
     decoder = ", ".join(key if value is True else f"{key} {value}" for key, value in table.decoding.items() if value)
-    published = f" In parentheses, the values of {table.paper or 'the paper'}." * bool(setting.published)
+    published = f" In parentheses, or as diamonds in the plot: {table.paper or 'the paper'}." * bool(setting.published)
     return f"{cells}. Validation CIDEr chose each checkpoint; decoding is {decoder or 'greedy'}.{published}"
 
 

@@ -96,12 +96,12 @@ def read_table(name: str) -> Table:
     file = _fields(read_yaml(path), str(path), _TABLE_KEYS)
     _refuse_repeats(yaml.compose(decode_text(read_bytes(path), path), yaml.SafeLoader), path, set())
     splits, scores = _texts(file, "splits") or ["val"], _texts(file, "scores", NAMES) or ["cider"]
+    x, data = _text(file, "x"), _texts(file, "data")
     rows: dict[str, Row] = {}
     for key, content in _mapping(file, "rows").items():
-        rows[key] = _row(key, content, path, [earlier.name for earlier in rows.values() if earlier.recipe])
+        rows[key] = _row(key, content, path, x, [earlier.name for earlier in rows.values() if earlier.recipe])
     trained = [row.name for row in rows.values() if row.recipe]
     require(trained, f"{path} has no row to train. Add one under rows, like `mle: {{train: mle}}`.")
-    x, data = _text(file, "x"), _texts(file, "data")
     spellings: dict[str, str] = {}
     for row in rows.values():
         place = f"{path}, rows.{row.name}"
@@ -161,7 +161,7 @@ def _spelling(series: str) -> str:
     return "".join(bare(character) or character for character in "".join(series.split()).rstrip("."))
 
 
-def _row(name: str, content: Any, path: Path, earlier: list[str]) -> Row:
+def _row(name: str, content: Any, path: Path, varied: str | None, earlier: list[str]) -> Row:
     require(_FOLDER_NAME.fullmatch(name), f"{path}: '{name}' cannot name a row. Use letters, digits and . _ + - only.")
     row = _fields(content, f"{path}, rows.{name}", ("label", "train", "from", "flags_for", "note", "series", "x"))
     recipe, *flags = _words(row, "train") or [""]
@@ -173,7 +173,7 @@ def _row(name: str, content: Any, path: Path, earlier: list[str]) -> Row:
     if x is None and row.has("x"):
         raise row.wrong("x", "a number")
     extra = Fields(_mapping(row, "flags_for"), f"{row.place}.flags_for")
-    label = _text(row, "label") or (f"{series}, {x:g}" if series and x is not None else name)
+    label = _text(row, "label") or (f"{series}, {varied} = {x:g}" if series and x is not None else name)
     flags_for = {data: _words(extra, data) for data in extra.content}
     return Row(name, label, recipe or None, flags, flags_for, seed_row, _text(row, "note"), series, x)
 

@@ -8,6 +8,7 @@ const ORDERS = {
   gap: (referent) => Math.min(...referent.cider) - Math.max(...referent.cider),
   worst: (referent) => referent.cider.reduce((sum, value) => sum + value),
 };
+const longNames = data.systems.some((name) => name.length > 13); // each then gets a line of its own
 let found = [];
 
 // Text from the data only ever becomes a text node.
@@ -50,7 +51,7 @@ function card(referent) {
     picture(referent),
     element("p", "about", [`ref_id ${referent.id}`, referent.category].filter(Boolean).join(", ")),
     element("ul", "references", ...referent.references.map((text) => element("li", "", text))),
-    element("div", "said", ...said),
+    element("div", longNames ? "said long" : "said", ...said),
   );
 }
 
