@@ -43,12 +43,12 @@ def test_separators_and_empty_text_in_files_change_no_other_score(meteor, tmp_pa
 
 @needs_java
 @pytest.mark.system
-def test_a_java_set_to_german_gives_the_same_score(meteor, monkeypatch):
-    pairs = [("left café", ["café on left"]), ("red car", ["the red car"])]
-    expected = meteor.score(pairs)
+def test_a_java_set_to_german_gives_the_right_score(monkeypatch):
     monkeypatch.setenv("_JAVA_OPTIONS", "-Duser.language=de -Duser.country=DE")  # this wins over our own flags
     with MeteorProcess() as german:
-        assert german.score(pairs) == expected
+        scores = german.score([("red café", ["red café"]), ("red", ["red zebra"])])[1]
+    # METEOR 1.5 for English, with a precision of 1, a recall of 1/2 and one chunk of one word.
+    assert scores == pytest.approx([1, (1 - 0.6) * 0.5 / (0.85 + 0.15 * 0.5)])
 
 
 def answering(scores):

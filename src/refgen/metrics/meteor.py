@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -28,9 +28,9 @@ _JAVA_OPTIONS = (
     "-Xrs",  # or it unblocks SIGTERM
     "-XX:+UseSerialGC",  # the parallel collectors hold far more memory for no gain here
     "-Dfile.encoding=UTF-8",
-    "-Duser.language=en",  # or some locales print decimal commas
-    "-Duser.country=US",
 )
+# Under a locale with decimal commas, METEOR cannot read its own counts.
+_LOCALE = ("-Duser.language=en", "-Duser.country=US", "-Duser.language.format=en", "-Duser.country.format=US")
 _COUNTS = re.compile(r"[0-9.]+( [0-9.]+)+")
 
 
@@ -73,8 +73,8 @@ class MeteorProcess:
         try:
             with _deaf_to_slurm() as environment:
                 self._process = subprocess.Popen(
-                    ["java", *_JAVA_OPTIONS, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"],
-                    env=environment,
+                    ["java", *_JAVA_OPTIONS, *_LOCALE, "-jar", str(jar), "-", "-", "-stdio", "-l", "en", "-norm"],
+                    env=_with_locale(environment or os.environ),
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._errors,
@@ -150,6 +150,12 @@ def _deaf_to_slurm() -> Iterator[dict[str, str] | None]:
         yield os.environ | {"_JAVA_SR_SIGNUM": str(signal.SIGRTMIN + 5)}
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _with_locale(environment: Mapping[str, str]) -> dict[str, str]:
+    """$_JAVA_OPTIONS wins over the command line, so the locale goes at its end too."""
+    own = environment.get("_JAVA_OPTIONS")
+    return {**environment, **({"_JAVA_OPTIONS": " ".join([own, *_LOCALE])} if own else {})}
 
 
 def _clean(text: str) -> str:
