@@ -118,6 +118,7 @@ MESS = {
     "capitals and punctuation": table([row | {"expression": f'"{row["expression"].upper()}",\n.'} for row in ROWS]),
     "quotes as text in TSV": table(ROWS, "\t").replace("big dog", '"big" dog'),
     "decomposed accents": unicodedata.normalize("NFD", CSV),
+    "other spellings of a category": CSV.replace("person", "Person.", 1).replace("person", "\uff50erson", 1),
     "other spellings of splits": CSV.replace(",val,", ",Validation,").replace("testA", "test_a"),
     "numbers as text": [{key: str(value) for key, value in row.items()} for row in ROWS],
     "box as an object": boxed(lambda box: dict(zip(["x", "y", "width", "height"], box, strict=True))),
@@ -145,7 +146,7 @@ def test_mess_gives_the_clean_result(read, expected, mess, caplog):
         (CSV.partition("\n")[0], "holds no expressions"),
         (CSV.encode("cp1252"), r"not UTF-8 text \(line 3"),
         (CSV.replace(",64,", ",65,", 1), "line 3 has the same photo as .*line 2, but another photo size"),
-        (CSV.replace("person", "cat", 1), "another category"),
+        (CSV.replace("person", "cat", 1), "another category: person, not cat"),
         (CSV.replace(",train,", ",../x,"), "'split' is '../x'"),
         (CSV.replace("big dog", "['big dog']"), "not a list written as text"),
         (CSV.replace("30.55", "700"), "wholly outside its 64×48 photo"),
@@ -272,6 +273,18 @@ def test_blank_rows_twin_files_and_rival_columns_are_reported(tmp_path, read, ca
     assert "share 6 referents" in caplog.text
     assert read([row | {"caption": "a photo"} for row in ROWS]).referents[1].references == ("big dog",)
     assert "Reading 'expression'" in caplog.text
+
+
+def test_a_row_of_totals_is_left_out_aloud(read, expected, caplog):
+    assert read(CSV + "Total,768,576,128.55,85.8,201,292.05,,,\n") == expected
+    assert "line 14: left out a row of totals" in caplog.text
+
+
+def test_both_forms_of_an_accent_name_one_photo_and_one_category(read):
+    forms = [unicodedata.normalize(form, "café") for form in ("NFC", "NFD")]
+    annotations = read([ROWS[0] | {"image": f"{name}.jpg", "category": name} for name in forms])
+    assert (len(annotations.photos), annotations.categories) == (1, {1: "café"})
+    assert annotations.referents[0].references == ("left man", "left man")
 
 
 def test_refcocog_is_read_by_umds_split_unless_googles_is_chosen(cli, tmp_path):

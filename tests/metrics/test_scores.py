@@ -83,6 +83,13 @@ def test_repeats_gaps_and_mixed_splits_are_counted_aloud(cli, toy, score):
         assert notice in result.err
 
 
+def test_empty_predictions_score_0_and_are_counted_aloud(cli, toy, score):
+    rows = first_references(toy)[:10]
+    result = cli(*score([rows[0], rows[1] | {"sent": ""}, rows[2] | {"sent": "?"}, *rows[3:]]), "--json")
+    assert json.loads(result.out)["rouge_l"] == pytest.approx(0.8)
+    assert f"2 predictions have no words, the first of ref_id {rows[1]['ref_id']}" in result.err
+
+
 def test_cider_of_one_referent_is_undefined(cli, toy, score):
     result = cli(*score(first_references(toy)[:1]), "--json")
     assert json.loads(result.out)["cider"] is None

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _SAME_BOX = 1.0  # pixels: exports round their boxes
 _WORDS = {
     "file_name": "photo", "image_id": "image_id", "size": "photo size", "box": "box", "split": "split",
-    "object_id": "object", "category_id": "category",
+    "object_id": "object", "category": "category", "category_id": "category_id",
 }  # fmt: skip
 
 
@@ -104,7 +104,8 @@ def _regions(entries: list[Entry]) -> list[Region]:
     regions = []
     for key, group in _groups(entries, lambda entry: entry.object_id).items():
         _agreed(group, "file_name", "ann_id")
-        box, category = _agreed(group, "box", "ann_id"), _agreed(group, "category_id", "object")
+        box = _agreed(group, "box", "ann_id")
+        _, category = (_agreed(group, name, "object") for name in ("category", "category_id"))
         regions.append(Region(key, _agreed(group, "image_id", "ann_id"), box, category, group[0].crowd))
     return regions
 

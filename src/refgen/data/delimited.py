@@ -18,6 +18,7 @@ IsHeader = Callable[[tuple[str, ...]], bool]
 
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 # A number that no thousands separator would give.
 _DECIMAL_COMMA = re.compile(r"-?(?:[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})|0,[0-9]+)")
 
@@ -36,6 +37,8 @@ def read_delimited(text: str, path: Path, is_header: IsHeader) -> list[Row] | No
         log.warning("%s: left out %d full rows above the header in line %d.", path, above, start + 1)
 
     body = [(line, cells) for line, cells in _body(lines, start + 1, delimiter, path) if _is_data(cells, header)]
+    if body and _is_totals(body[-1][1]):
+        log.warning("%s, line %d: left out a row of totals.", path, body.pop()[0])
     mark = "," if any(_DECIMAL_COMMA.fullmatch(cell) for _, cells in body for cell in cells) else "."
     for line, cells in body:
         require(
@@ -89,6 +92,10 @@ def _body(lines: list[str], start: int, delimiter: str, path: Path) -> list[tupl
         if delimiter != "\t":
             raise
         return list(rows(None))  # most TSV has no quoting, so a quote there is text
+
+
+def _is_totals(cells: tuple[str, ...]) -> bool:
+    return bare(cells[0]) in _TOTALS and not any(map(str.isalpha, "".join(cells[1:])))
 
 
 def _is_data(cells: tuple[str, ...], header: tuple[str, ...]) -> bool:

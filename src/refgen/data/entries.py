@@ -8,7 +8,7 @@ from pathlib import Path
 
 from refgen.data.coco import CATEGORIES, coco_photo, is_crowd, read_categories
 from refgen.data.documents import read_document
-from refgen.data.fields import Row, matching, whole_number
+from refgen.data.fields import Row, category_name, matching, whole_number
 from refgen.data.records import UNKNOWN_SIZE, Box, Size
 from refgen.data.splits import EXPECTED, SPLIT_NAME, usual_spelling
 from refgen.errors import require
@@ -122,7 +122,7 @@ def _plain_entry(row: Row) -> Entry:
         row.optional_integer("ref_id"),
         row.optional_integer("ann_id", "object_id"),
         row.optional_integer("category_id"),
-        row.label(category).lower() if category else None,
+        (category and category_name(row.label(category))) or None,
         layout=None if layout == "xywh" else layout,
     )
 

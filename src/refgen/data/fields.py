@@ -26,6 +26,11 @@ def bare(name: object) -> str:
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", str(name)).casefold()))
 
 
+def category_name(typed: str) -> str:
+    """One spelling for all the ways in which a category gets typed."""
+    return " ".join(unicodedata.normalize("NFKC", typed).lower().replace("_", " ").split()).rstrip(".")
+
+
 @lru_cache(maxsize=1024)
 def matching(keys: tuple[str, ...], names: tuple[str, ...]) -> tuple[str, ...]:
     """Those of `keys` that spell one of `names`, in the order of `names`."""

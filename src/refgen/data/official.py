@@ -105,7 +105,7 @@ def fetch_archive(name: str, folder: Path) -> Path:
 
 
 def _download_archive(places: list[str], path: Path, check: Callable[[Path], None]) -> None:
-    log.info("Downloading %s (about 50 MB) to %s.", path.name, path.parent)
+    log.info("Downloading %s (about 50 MB) to %s. Its photos, if needed, are about 3.3 GB.", path.name, path.parent)
     with Downloader(places) as downloader, tqdm(desc=path.name, unit="B", unit_scale=True, mininterval=1) as bar:
 
         def progress(done: int, total: int | None) -> None:

@@ -38,6 +38,9 @@ def read_rows(
     entries = [entry for listing in listings for entry in listing.entries]
     if split and all(entry.split for entry in entries):
         log.warning("Every row has its own split, so --split %s is not used.", split)
+    spellings: dict[str, str] = {}  # an accent has two forms in Unicode, and macOS prefers the rarer
+    for entry in entries:
+        entry.file_name = spellings.setdefault(unicodedata.normalize("NFC", entry.file_name), entry.file_name)
     if instances:
         _identify_photos(entries, instances, others[0].place)
     if images:

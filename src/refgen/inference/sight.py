@@ -10,6 +10,7 @@ from PIL import Image
 
 from refgen.data.coco import CATEGORIES
 from refgen.data.dataset import MANIFEST, Dataset
+from refgen.data.fields import category_name
 from refgen.data.records import Annotations, Box, Photo, Region
 from refgen.data.toy import toy_annotations
 from refgen.errors import RefgenError, require, suggestion
@@ -38,7 +39,7 @@ class _Pixels(Sight):
         self._backbone = backbone
 
     def category_ids(self, categories: Sequence[str] | None) -> list[int] | None:
-        names = [_spelling(name) for name in categories or ()]
+        names = [category_name(name) for name in categories or ()]
         return [names.index(name) for name in names] or None
 
     def features(self, image: Image.Image, photo: Photo, regions: Sequence[Region]) -> np.ndarray:
@@ -52,7 +53,7 @@ class _Categories(Sight):
         self._run, self._names = run, list(names)
 
     def category_ids(self, categories: Sequence[str] | None) -> list[int]:
-        ids = {_spelling(name): key for key, name in enumerate(self._names)}
+        ids = {category_name(name): key for key, name in enumerate(self._names)}
         examples = ", ".join(self._names[:_CATEGORIES_SHOWN])
         require(
             categories,
@@ -61,11 +62,11 @@ class _Categories(Sight):
         )
         for name in categories or ():
             require(
-                _spelling(name) in ids,
+                category_name(name) in ids,
                 f"{self._run.path} knows no category '{name}'. It has {len(ids)}, such as {examples}."
                 + suggestion(name, self._names),
             )
-        return [ids[_spelling(name)] for name in categories or ()]
+        return [ids[category_name(name)] for name in categories or ()]
 
     def features(self, image: Image.Image, photo: Photo, regions: Sequence[Region]) -> np.ndarray:
         annotations = Annotations.of([photo], list(regions), [], dict(enumerate(self._names)))
@@ -129,7 +130,3 @@ def _own_dataset(run: Run) -> Dataset | None:
     with suppress(OSError):  # on another machine, that may be somebody else's folder
         return Dataset.open(path) if (path / MANIFEST).is_file() else None
     return None
-
-
-def _spelling(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())

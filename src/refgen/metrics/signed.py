@@ -36,6 +36,8 @@ def score_predictions(
     referents = _referents(predictions, dataset, name)
     scores = scorer.score(referents, predictions.expressions, meteor=meteor)
     expressions = [normalise(predictions.expressions[referent.ref_id]) for referent in referents]
+    if empty := [referent.ref_id for referent, text in zip(referents, expressions, strict=True) if not text]:
+        log.warning("%s: %d predictions have no words, the first of ref_id %d.", name, len(empty), empty[0])
     scores["cider_margin"] = cider_margin(referents, expressions)
     scores |= novelty(
         expressions,
