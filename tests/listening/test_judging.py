@@ -175,12 +175,17 @@ def test_a_judge_that_trained_or_reranked_the_speaker_is_warned_of(cli, trained,
     cli("train", "mrt", "--init_from", tmp_path / "a", "--out", tmp_path / "b", *TINY)
 
     def warned(*command):
-        return "also trained or reranked" in cli(*command, "--no-meteor").err
+        shown = cli(*command, "--no-meteor", "--json")
+        marked = json.loads(shown.out)["signature"].endswith("(not independent)")
+        assert marked == ("also trained or reranked" in shown.err)
+        return marked
 
     assert not warned("evaluate", run.path, "--listener", listener.path)
     assert warned("evaluate", run.path, "--listener", run.path)
     assert warned("evaluate", run.path, "--listener", listener.path, "--rerank", listener.path)
     assert warned("evaluate", tmp_path / "b", "--listener", listener.path)  # through its seed model's reward
+    cli("train", "listener", "--init_from", listener.path, "--out", tmp_path / "heir", *TINY, "--data.min_count=3")
+    assert warned("evaluate", tmp_path / "b", "--listener", tmp_path / "heir")
     file = Run(tmp_path / "b").predictions_file("val", "greedy")
     assert warned("score", file, "--data", data.dataset.path, "--listener", run.path)
     assert "trained no listener" in cli.refuses(
@@ -189,6 +194,19 @@ def test_a_judge_that_trained_or_reranked_the_speaker_is_warned_of(cli, trained,
 
     shutil.copy(run.best, Run(teacher).best)
     assert "other weights" in cli.refuses(*train, "--strategy.shaping=true", "--trainer.max_epochs=3")
+
+
+def test_a_listener_of_other_annotations_is_warned_of_as_a_reward_and_as_a_judge(cli, trained, tmp_path):
+    _, _, listener = trained
+    other = awkward_dataset(tmp_path / "data", REGIONS[:8] + REGIONS[9:])
+    extract(other, "labels")
+    cli("train", "mle", "--data.path", other.path, "--data.backbone=labels", "--out", tmp_path / "mle", *TINY)
+    reward = f"--strategy.reward=listener({listener.path})"
+    for command in (
+        ["train", "mrt", "--init_from", tmp_path / "mle", "--out", tmp_path / "mrt", reward, *TINY],
+        ["evaluate", tmp_path / "mle", "--listener", listener.path, "--no-meteor"],
+    ):
+        assert cli(*command).err.count("was trained on other annotations") == 1
 
 
 def test_stored_listener_scores_outlive_an_evaluation_without_one(cli, trained):

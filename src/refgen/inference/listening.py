@@ -83,16 +83,18 @@ class TrainedListener:
         return cls(run, model)
 
     def ear(self, dataset: Dataset, referents: Sequence[Referent]) -> Ear:
-        if dataset.fingerprint != self.run.record()["fingerprints"]["dataset"]:
-            log.warning(
-                "The listener %s was trained on other annotations than %s, and perhaps on these very images.",
-                *(self.run.path, dataset.path),
-            )
         return Ear(self.model, Scenes.load(dataset, referents, cache_for(self.run, dataset)))
+
+    def flatters(self, predictions: Predictions) -> bool:
+        """Whether it, or a listener that it began as, trained or reranked their speaker."""
+        lineage = {*self.model.marks(self.run), *self.model.teachers}
+        return not lineage.isdisjoint(predictions.origin.get("listeners", "").split())
 
     def judge(self, signed: SignedScores, predictions: Predictions, dataset: Dataset) -> SignedScores:
         """`signed` with this listener's accuracy on the predictions."""
-        if set(self.model.marks(self.run)) & set(predictions.origin.get("listeners", "").split()):
+        signature = f"{signed.signature}|listener:{self.model.fingerprint}"
+        if self.flatters(predictions):
+            signature += " (not independent)"
             log.warning(
                 "The listener %s also trained or reranked this speaker, so its accuracy flatters it. "
                 "Judge with a separate run of the listener recipe.",
@@ -101,7 +103,7 @@ class TrainedListener:
         said = predictions.expressions
         referents = [referent for referent in dataset.annotations.referents if referent.ref_id in said]
         scores = self.accuracies(dataset, referents, [normalise(said[referent.ref_id]) for referent in referents])
-        return SignedScores(signed.scores | scores, f"{signed.signature}|listener:{self.model.fingerprint}")
+        return SignedScores(signed.scores | scores, signature)
 
     def hits(self, dataset: Dataset, referents: Sequence[Referent], expressions: Sequence[str]) -> list[float]:
         """For each referent, whether its expression finds it."""
