@@ -39,7 +39,7 @@ SAID = {
     ],
     "val": [(5, "secret man"), (10, "left dog", "dog left"), (11, "right dog"), (13, "man")],
 }
-NEIGHBOURS = ("visual_difference", "location_difference")
+NEIGHBOURS = ("visual_difference", "location_difference", "location_rank")
 
 
 def awkward_dataset(folder, regions=REGIONS, categories=None):

@@ -184,7 +184,7 @@ def test_a_judge_that_trained_or_reranked_the_speaker_is_warned_of(cli, trained,
     assert warned("evaluate", run.path, "--listener", run.path)
     assert warned("evaluate", run.path, "--listener", listener.path, "--rerank", listener.path)
     assert warned("evaluate", tmp_path / "b", "--listener", listener.path)  # through its seed model's reward
-    cli("train", "listener", "--init_from", listener.path, "--out", tmp_path / "heir", *TINY, "--data.min_count=3")
+    cli("train", listener.config_file, "--init_from", listener.path, "--out", tmp_path / "heir")
     assert warned("evaluate", tmp_path / "b", "--listener", tmp_path / "heir")
     file = Run(tmp_path / "b").predictions_file("val", "greedy")
     assert warned("score", file, "--data", data.dataset.path, "--listener", run.path)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from refgen.data.records import Region
 from refgen.features.extract import extract, fill_cache
-from refgen.features.neighbours import NONE, in_order, nearest_neighbours
+from refgen.features.neighbours import NONE, in_order, location_ranks, nearest_neighbours
 from refgen.models.batch import SplitTensors
 from refgen.models.negatives import Negatives
 from refgen.models.scenes import Scenes
@@ -36,7 +36,7 @@ def numbered(tmp_path):
 def test_neighbour_features_of_a_scene_worked_out_by_hand(numbered):
     dataset, cache = numbered
     batch = next(SplitTensors.load(dataset, "train", cache, Vocabulary([]), 3, NEIGHBOURS).batches(9))
-    visual, location = (batch.features[name].double().numpy() for name in NEIGHBOURS)
+    visual, location, _ = (batch.features[name].double().numpy() for name in NEIGHBOURS)
     # Object 1 is 20×40 around (10, 20). Its fellow men are 2 (25 away), 5 (57) and 3 (81); 4 is a dog.
     assert location[0].reshape(5, 5).tolist() == [
         [1, -0.25, 1.5, 0.25, 0.25],
@@ -51,6 +51,17 @@ def test_neighbour_features_of_a_scene_worked_out_by_hand(numbered):
     # A box of height 0 counts as one pixel high, and a crowd is a neighbour like any other.
     x, y = 29.65 + 1.03 / 2, 38.33
     assert location[5, :5] == pytest.approx([-x / 1.03, -y, (100 - x) / 1.03, 100 - y, 100 * 100 / 1.03])
+
+
+def test_ranks_of_a_row_worked_out_by_hand():
+    row = [(0, 0, 20, 40), (30, 0, 20, 44), (60, 0, 20, 30), (90, 0, 10, 10), (99, 0, 2, 2)]
+    regions = [*(Region(key, 1, box, 1) for key, box in enumerate(row)), Region(9, 1, (0, 0, 50, 50), 2)]
+    counts = (location_ranks(regions).reshape(6, 2, 6, 3) == 1).sum(-1).tolist()
+    # Left, right, up, down, nearer, larger. The fourth box has just an eighth of the first's area.
+    assert counts[0] == [[0, 2, 1, 1, 1, 1], [0, 3, 2, 1, 1, 1]]
+    assert counts[1] == [[1, 1, 2, 0, 0, 0]] * 2
+    assert counts[4] == [[3, 0, 0, 3, 3, 3]] * 2  # four, counted up to three
+    assert counts[5] == [[0] * 6] * 2  # alone in its category
 
 
 def test_an_object_has_the_same_features_in_a_batch_in_scenes_and_on_a_photo_of_its_own(numbered):

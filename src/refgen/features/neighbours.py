@@ -1,6 +1,6 @@
-"""An object's nearest neighbours of its own category, and where they stand (Yu et al. 2016)."""
+"""Where an object stands among those of its category: its nearest neighbours (Yu et al. 2016), and its rank."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
@@ -9,6 +9,8 @@ from refgen.data.records import Annotations, Referent, Region
 
 NEIGHBOURS = 5
 NONE = -1
+_RIVAL_AREAS = (1 / 2, 1 / 8)
+_COUNTS = (1, 2, 3)
 
 
 def kind(region: Region) -> tuple[int, bool, int]:
@@ -31,11 +33,9 @@ def nearest_neighbours(regions: Sequence[Region]) -> np.ndarray:
     """`[regions, 5]` positions in `regions`, which are `in_order`: nearest centre first, then NONE."""
     boxes = _boxes(regions)
     centres = boxes[:, :2] + boxes[:, 2:] / 2
-    sizes = np.array([len(list(group)) for _, group in groupby(regions, kind)])
-    starts = sizes.cumsum() - sizes
     found = np.full((len(regions), NEIGHBOURS), NONE)
-    for size in np.unique(sizes[sizes > 1]):  # all groups of one size at once
-        members = starts[sizes == size, None] + np.arange(size)
+    for members in _groups(regions):
+        size = members.shape[1]
         distances = np.square(centres[members][:, :, None] - centres[members][:, None]).sum(-1)
         distances[:, range(size), range(size)] = np.inf
         count = min(size - 1, NEIGHBOURS)
@@ -54,6 +54,31 @@ def location_differences(regions: Sequence[Region], neighbours: np.ndarray) -> n
     parts = (corner - centre) / unit, (corner + size - centre) / unit, (size / unit).prod(-1, keepdims=True)
     differences = np.where(neighbours[..., None] == NONE, 0, np.concatenate(parts, axis=-1))
     return differences.reshape(len(regions), -1).astype(np.float32)
+
+
+def location_ranks(regions: Sequence[Region]) -> np.ndarray:
+    """`[regions, 36]` of ±1: whether at least 1, 2 and 3 rivals are further left, right, up, down, nearer and larger.
+
+    Rivals are the others of its category with at least half its area, and then those with at least an eighth: people
+    who count "second from left" pass over small ones. Nearer is a lower bottom edge. `regions` are `in_order`.
+    """
+    x, y, width, height = _boxes(regions).T
+    across, down, areas = x + width / 2, y + height / 2, width * height
+    measures = np.stack([-across, across, -down, down, y + height, areas], axis=-1)
+    counts = np.zeros((len(regions), len(_RIVAL_AREAS), measures.shape[1]))
+    for members in _groups(regions):
+        rivals = areas[members][:, None, :, None] >= areas[members][:, :, None, None] * _RIVAL_AREAS
+        beyond = measures[members][:, None] > measures[members][:, :, None]
+        counts[members] = (rivals[..., None] & beyond[..., None, :]).sum(2)
+    return np.where(counts[..., None] >= _COUNTS, 1, -1).reshape(len(regions), -1).astype(np.int8)
+
+
+def _groups(regions: Sequence[Region]) -> Iterator[np.ndarray]:
+    """For each size above 1, `[groups, size]` positions: all groups of one image and category that have that size."""
+    sizes = np.array([len(list(group)) for _, group in groupby(regions, kind)])
+    starts = sizes.cumsum() - sizes
+    for size in np.unique(sizes[sizes > 1]):
+        yield starts[sizes == size, None] + np.arange(size)
 
 
 def _boxes(regions: Sequence[Region]) -> np.ndarray:

@@ -1,16 +1,18 @@
 """One split as tensors, and the batches that are indexed out of it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from refgen.data.dataset import Dataset
-from refgen.data.records import Referent
+from refgen.data.records import Referent, Region
 from refgen.features.cache import FeatureCache
 from refgen.features.location import location_features
-from refgen.features.neighbours import location_differences, nearest_neighbours, objects_around
+from refgen.features.neighbours import location_differences, location_ranks, nearest_neighbours, objects_around
 from refgen.models.scenes import Scenes
 from refgen.models.tokens import as_targets, encode_groups
 from refgen.text import Vocabulary
@@ -52,15 +54,20 @@ def _visual_differences(dataset: Dataset, referents: Sequence[Referent], cache: 
     return torch.cat([scenes.features(objects, [name])[name] for objects in scenes.referred.split(_OBJECTS_AT_ONCE)])
 
 
-def _location_differences(dataset: Dataset, referents: Sequence[Referent], _: FeatureCache) -> Tensor:
-    """From the boxes alone, so that no unreferred object has to be extracted."""
+def _from_boxes(
+    block: Callable[[Sequence[Region]], np.ndarray], dataset: Dataset, referents: Sequence[Referent], _: FeatureCache
+) -> Tensor:
+    """A block for which no unreferred object has to be extracted."""
     regions = objects_around(dataset.annotations, referents)
     position = {region.id: index for index, region in enumerate(regions)}
-    differences = location_differences(regions, nearest_neighbours(regions))
-    return torch.from_numpy(differences[[position[referent.object_id] for referent in referents]])
+    return torch.from_numpy(block(regions)[[position[referent.object_id] for referent in referents]])
 
 
-_NEIGHBOUR_BLOCKS = {"visual_difference": _visual_differences, "location_difference": _location_differences}
+_NEIGHBOUR_BLOCKS: dict[str, Callable[[Dataset, Sequence[Referent], FeatureCache], Tensor]] = {
+    "visual_difference": _visual_differences,
+    "location_difference": partial(_from_boxes, lambda boxes: location_differences(boxes, nearest_neighbours(boxes))),
+    "location_rank": partial(_from_boxes, location_ranks),
+}
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ class SpeakerConfig:
         every_step: Show the visual input beside every word, not once at t = 0.
         learned_scale: Normalise every block to a learned length that starts here, in place of the two fixed scales.
         visual_dropout: Rate on the projected visual input and in the listener, if it differs from dropout.
+        location_rank: Add how many sizeable objects of the category are further left, right, up, down, near and large.
     """
 
     embedding_size: int = 512
@@ -40,6 +41,7 @@ class SpeakerConfig:
     every_step: bool = False
     learned_scale: float | None = None
     visual_dropout: float | None = None
+    location_rank: bool = False
 
     def __post_init__(self) -> None:
         for name in ("embedding_size", "hidden_size", "max_length", "feature_scale", "location_scale"):
@@ -60,7 +62,8 @@ class SpeakerConfig:
 
     @property
     def neighbour_blocks(self) -> tuple[str, ...]:
-        return tuple(name for name in ("visual_difference", "location_difference") if getattr(self, name))
+        blocks = "visual_difference", "location_difference", "location_rank"
+        return tuple(name for name in blocks if getattr(self, name))
 
 
 TIED_TO_WEIGHTS = tuple(field.name for field in fields(SpeakerConfig) if field.name not in _FREE)

@@ -25,5 +25,5 @@ class VisualEncoder(nn.Linear):
             return self.scales[self.blocks.index(name)] * nn.functional.normalize(block)
         if name == "location":
             return config.location_scale * (2 * block - 1)
-        length = config.location_scale if name == "location_difference" else config.feature_scale
+        length = config.location_scale if name.startswith("location") else config.feature_scale
         return length * nn.functional.normalize(block)

@@ -11,9 +11,17 @@ from refgen.data.records import Photo, Referent, Region
 from refgen.features.cache import INDEX, Block, FeatureCache
 from refgen.features.extract import object_blocks
 from refgen.features.location import location_features
-from refgen.features.neighbours import NONE, in_order, kind, location_differences, nearest_neighbours, objects_around
+from refgen.features.neighbours import (
+    NONE,
+    in_order,
+    kind,
+    location_differences,
+    location_ranks,
+    nearest_neighbours,
+    objects_around,
+)
 
-BLOCKS = ("region", "image", "location", "visual_difference", "location_difference")
+BLOCKS = ("region", "image", "location", "visual_difference", "location_difference", "location_rank")
 
 
 def runs_of(keys: Sequence[object]) -> Tensor:
@@ -35,6 +43,7 @@ class Scenes(nn.Module):
     neighbours: Tensor
     locations: Tensor
     location_differences: Tensor
+    location_ranks: Tensor
     images: Tensor
     image_rows: Tensor
     region_rows: Tensor
@@ -63,6 +72,7 @@ class Scenes(nn.Module):
             "neighbours": neighbours,
             "locations": location_features([region.box for region in self.regions], sizes),
             "location_differences": location_differences(self.regions, neighbours),
+            "location_ranks": location_ranks(self.regions),
             "images": images.values,
             "image_rows": images.rows_of([photo.id for photo in own_photos]),
             "region_rows": joined.rows_of(list(position)),
@@ -94,6 +104,7 @@ class Scenes(nn.Module):
             "image": self.images[self.image_rows[objects]],
             "location": self.locations[objects],
             "location_difference": self.location_differences[objects],
+            "location_rank": self.location_ranks[objects],
         }
         if "visual_difference" in blocks:
             neighbours = self.neighbours[objects]
