@@ -46,6 +46,14 @@ def test_the_softmax_and_its_part_over_the_nearest_words(build, measure):
     assert build(PartialSoftmax(99, 4, measure))["man"] == pytest.approx(full["man"])
 
 
+@pytest.mark.parametrize("kind", [Softmax, PartialSoftmax])
+@pytest.mark.parametrize(("measure", "sharpness"), [("cosine", 30), ("euclidean", 10)])
+def test_each_measure_has_a_default_sharpness_that_leaves_close_words_some_mass(build, kind, measure, sharpness):
+    rows = build(kind(measure=measure))
+    assert rows == build(kind(sharpness=sharpness, measure=measure))
+    assert rows["left"]["right"] > 0.1
+
+
 def test_neighbours_are_bounded_by_k_and_by_the_threshold(build):
     assert build(Neighbours(5, 0.9))["man"] == pytest.approx(dict.fromkeys(["man", "guy", "woman"], 1 / 3))
     assert build(Neighbours(2, 0.9))["man"] == build(Neighbours(5, 0.97))["man"] == {"man": 0.5, "guy": 0.5}
@@ -98,6 +106,11 @@ def test_a_word_list_as_people_write_it(tmp_path, encoding):
     pairs = {"red": "blue", "left": "right", "up": "down"}
     both = {word: {other} for pair in pairs.items() for word, other in (pair, pair[::-1])}
     assert read_word_list(tmp_path / "list") == {"man": {"guy", "dude", "chap"}, "on": set(), **both}
+
+
+def test_a_lists_accents_are_composed_as_those_of_expressions_are(tmp_path):
+    (tmp_path / "list").write_text("cafe\u0301: bar\n", "utf-8")
+    assert read_word_list(tmp_path / "list") == {"caf\xe9": {"bar"}}
 
 
 @pytest.mark.parametrize("line", ["man", "old man: guy", ": guy", "a: b: c"])

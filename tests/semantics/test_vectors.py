@@ -72,6 +72,14 @@ def test_text_as_other_programs_save_it(tmp_path, save, header):
     assert np.array_equal(read_vectors(path, WANTED), EXPECTED)
 
 
+@pytest.mark.parametrize("header", [False, True])
+def test_a_cut_inside_the_last_number_gets_a_warning(tmp_path, caplog, header):
+    path = saved(tmp_path / "v.txt", header=header)
+    path.write_bytes(path.read_bytes()[:-3])
+    read_vectors(path, WANTED)
+    assert "may be cut short" in caplog.text
+
+
 def test_case_repeats_and_gloves_odd_words(tmp_path):
     (tmp_path / "v").write_bytes(b"Man 1 1\nLEFT 2 2\n. . . 0 1\n  0 1\n\xff 0 1\nman 3 3\nman 4 4\nLeft 5 5\n")
     assert read_vectors(tmp_path / "v", ["man", "left", "."]).tolist() == [[3, 3], [2, 2], [0, 0]]
@@ -107,6 +115,7 @@ def test_real_glove_is_read_as_gensim_reads_it():
         (b"the 1 2\nman 1 1e99\n", "not finite"),
         (b"man,1,2\n", "line 1: this is not a word and its numbers"),
         (b"<html> <body> Not found </body>\n", "line 1.*not all numbers"),
+        (b"man 1 2\rleft 1 2\r", "carriage return alone"),
         (b"", "holds no vectors"),
         (b"man \x00\x00\x80?\x00\x00\x80?", "lacks the first line of a binary"),
         (pickle.dumps({}), "pickle"),

@@ -107,6 +107,10 @@ def _lines(path: Path, file: BinaryIO, head: bytes) -> Iterator[bytes]:
         f"{path} is not text, and lacks the first line of a binary word2vec file (the count and the width). "
         "Give a GloVe, word2vec or fastText file.",
     )
+    require(
+        b"\n" in head or b"\r" not in head[:-1],
+        f"{path} ends its lines with a carriage return alone. Save it with Unix or Windows line endings.",
+    )
     return itertools.chain([file.readline().removeprefix(codecs.BOM_UTF8)], file)
 
 
@@ -136,7 +140,7 @@ def _text_rows(path: Path, lines: Iterable[bytes]) -> Iterator[Row]:
             count == promised,
             f"{path} has {count:,} vectors, and its first line says {promised:,}. Mend or remove that line.",
         )
-    elif count and not line.endswith(b"\n"):
+    if count and not line.endswith(b"\n"):
         log.warning("%s does not end with a line break, so it may be cut short.", path)
 
 

@@ -5,6 +5,7 @@ red green blue      relates each word to each other
 """
 
 import re
+import unicodedata
 from pathlib import Path
 
 from refgen.errors import require
@@ -18,7 +19,8 @@ _BETWEEN_WORDS = re.compile(r'[\s,;/"]+')
 def read_word_list(path: Path) -> dict[str, set[str]]:
     """The words that each word is related to. A word may have several lines, and `#` starts a comment."""
     related: dict[str, set[str]] = {}
-    for number, line in enumerate(decode_text(read_bytes(path), path).lower().splitlines(), 1):
+    text = unicodedata.normalize("NFC", decode_text(read_bytes(path), path))  # as expressions are
+    for number, line in enumerate(text.lower().splitlines(), 1):
         parts = [[word for word in _BETWEEN_WORDS.split(part) if word] for part in line.partition("#")[0].split(":")]
         if parts == [[]]:
             continue
