@@ -84,6 +84,14 @@ def test_soft_targets_are_torchs_cross_entropy_with_probabilities(name, vectors)
     assert abs(expected - CrossEntropy()(scored_from(logits, tokens))) > 1e-3
 
 
+def test_a_matrix_that_changes_next_to_nothing_gets_a_warning(vectors, caplog):
+    prepared(SoftTargets(Softmax(3), vectors))
+    prepared(SoftTargets(PickedAntonyms()))
+    assert "plain cross entropy" not in caplog.text
+    prepared(SoftTargets(Softmax(100, "euclidean"), vectors))
+    assert "all but plain cross entropy" in caplog.text
+
+
 def test_antonyms_as_published_have_no_floor_and_the_bounded_form_has():
     tokens, (left, right) = sequences("left"), VOCABULARY.encode("left right")
     published, bounded = (prepared(SoftTargets(PickedAntonyms(bounded=flag))) for flag in (False, True))

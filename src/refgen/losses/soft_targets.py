@@ -19,6 +19,7 @@ from refgen.text import FIRST_WORD
 log = logging.getLogger(__name__)
 
 _NEARLY_CERTAIN = -1e-7
+_NEARLY_ONE_HOT = 0.995
 
 
 class SoftTargets(TokenLoss):
@@ -59,6 +60,8 @@ class SoftTargets(TokenLoss):
             uses = np.bincount(references.ravel(), minlength=size)[FIRST_WORD:size]
             own = uses @ targets.own()[FIRST_WORD:] / max(uses.sum(), 1)
             log.info(f"{softened:,} words have soft targets. A training word's own entry is {own:.2f} on average.")
+            if own > _NEARLY_ONE_HOT and targets.weights.min() >= 0:
+                log.warning("The soft targets are so near to one-hot that this is all but plain cross entropy.")
         elif not isinstance(self.matrix, Identity):
             log.warning("Every soft target is one-hot, so this is plain cross entropy. See why with refgen targets.")
 

@@ -85,7 +85,7 @@ def _text(found: "Inspection", top: int) -> str:
         shown = [other for place, other in enumerate(row) if place < top or (word, other) in flagged]
         entries = [f"{other} {row[other]:.3f}{' (!)' * ((word, other) in flagged)}" for other in shown]
         if rest := row.keys() - shown:
-            entries.append(f"{len(rest):,} others {sum(row[other] for other in rest):.3f}")
+            entries.append(f"{len(rest):,} more {sum(row[other] for other in rest):.3f}")
         lines.append(f"{word:{width}}  {', '.join(entries)}")
     lines += [
         "",
