@@ -1,5 +1,7 @@
 """The stages that the pipeline puts before a recipe."""
 
+import shutil
+
 import pytest
 
 from refgen.runs.folder import Run
@@ -79,3 +81,44 @@ def test_a_mistake_in_a_stage_is_found_before_any_work(cli, tmp_path, right, wro
     assert message.startswith(f"error: {recipe}")
     assert expected in message
     assert list(tmp_path.iterdir()) == [recipe]
+
+
+@pytest.mark.parametrize("command", ["pipeline mrt", "sweep alpha-mrt --data.path DATA"])
+def test_a_mistyped_listener_is_found_before_any_training(cli, toy, tmp_path, command):
+    words = [toy.path if word == "DATA" else word for word in command.split()]
+    assert "nope is not a run" in cli.refuses(*words, "--root", tmp_path, "--strategy.reward=cider+listener(nope)")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_named_listener_may_move_and_is_told_from_another(cli, toy, on_toy, seed_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["ear", "other"]):
+        cli("train", "listener", *on_toy, *BRIEF, "--seed", seed, "--out", name)
+    flags, folder = ["--init_from", seed_run.path, *BRIEF], tmp_path / "runs/toy/thumbnail"
+
+    def pipeline(listener):
+        cli("pipeline", "mrt", "--data", toy.path, *flags, f"--strategy.reward=cider+listener({listener})")
+        return sorted(path.name for path in folder.iterdir())
+
+    def named(run):
+        reward = Run(folder / run).config()["strategy"]["init_args"]["reward"]
+        return reward["init_args"]["rewards"][1]["init_args"]["run"]
+
+    assert (pipeline("ear"), named("mrt")) == (["mrt"], str(tmp_path / "ear"))
+    shutil.move("ear", "moved")
+    assert pipeline("./moved") == ["mrt"]
+    assert pipeline("other") == ["mrt", "mrt-2"]
+
+    resume = ["train", "mrt", *flags, "--trainer.max_epochs=2", "--out", folder / "mrt", "--strategy.reward"]
+    assert "has other weights" in cli.refuses(*resume, "cider+listener(other)")
+    assert "strategy.reward.rewards.0 was refgen.rewards.Cider and" in cli.refuses(*resume, "bleu+listener(moved)")
+    assert "Resuming" in cli(*resume, "cider+listener(moved)").err
+    assert named("mrt") == str(tmp_path / "moved")
+
+
+def test_the_flags_that_a_misfit_seed_model_asks_for_make_it_fit(cli, seed_run, tmp_path):
+    command = ["train", "slr", "--init_from", seed_run.path, "--out", tmp_path, *BRIEF]
+    command += ["--strategy.listener_weight=0", "--strategy.reinforcer_weight=0"]
+    flags = cli.refuses(*command).partition("add: ")[2].split()
+    assert flags[-4:] == ["--speaker.every_step", "false", "--speaker.learned_scale", "null"]
+    cli(*command, *flags)

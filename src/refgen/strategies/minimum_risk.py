@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from refgen.errors import require
-from refgen.losses import expected_risk
+from refgen.losses.sequence import expectation, expected_risk
 from refgen.models import Batch, Unrolling
 from refgen.models.tokens import first_occurrences, present, word_counts
 from refgen.rewards import Context
@@ -79,8 +79,7 @@ class MinimumRisk(SequenceStrategy):
         if self.length_normalisation:
             totals = totals / (candidates != PAD).sum(-1).clamp(min=1)
         # In the gradient of Eq. 6, each reward is measured against the one expected over the set.
-        shares = (self.sharpness * totals.detach()).masked_fill(~distinct, -math.inf).softmax(1)
-        expected = (shares * rewards.where(distinct, 0)).sum(1, keepdim=True)
+        expected = expectation(totals.detach(), rewards, distinct, self.sharpness)[:, None]
         self.track_rewards(rewards, expected, present(candidates))
         return expected_risk(totals, -rewards, distinct, self.sharpness)
 

@@ -14,6 +14,7 @@ from refgen.models.config import TIED_TO_WEIGHTS
 from refgen.runs.folder import FORMAT, Run
 from refgen.strategies import Strategy
 from refgen.strategies.optimizer import OptimizerConfig
+from refgen.training.borrowing import with_absolute_places, without_places
 from refgen.training.parser import SECTIONS, Layer, as_dict, build_parser, flag_layers, flatten, parse, reason
 from refgen.training.recipes import find_recipe, load_plugin, read_recipe
 from refgen.training.settings import CheckpointConfig, DataConfig, ValidationConfig, WandbConfig
@@ -29,7 +30,7 @@ _TRAINER_FREE = (
     *("accelerator", "devices", "num_nodes", "strategy", "precision", "deterministic", "benchmark"),
     *("log_every_n_steps", "enable_progress_bar", "enable_model_summary", "profiler", "detect_anomaly"),
 )
-# What may change when a run resumes. Data, features and seed model are held to their fingerprints instead.
+# What may change when a run resumes. Data, features and other runs are held to their fingerprints instead.
 _FREE = (
     *("out", "init_from", "plugins", "data.path", "data.backbone", "speaker.engine"),
     *("validation.", "wandb.", "checkpoints."),
@@ -65,7 +66,8 @@ class Experiment:
             built = parser.instantiate(parsed, instantiate_groups=False)
         except (ValueError, TypeError) as error:
             raise RefgenError(reason(str(error))) from error
-        return cls(as_dict(parser, parsed), built.strategy, built.trainer.as_dict(), **sections)
+        settings = with_absolute_places(as_dict(parser, parsed))
+        return cls(settings, built.strategy, built.trainer.as_dict(), **sections)
 
     @property
     def run(self) -> Run:
@@ -89,7 +91,7 @@ class Experiment:
         # names a plugin that this experiment lacks, and then its class paths differ anyway.
         with contextlib.suppress(RefgenError):
             stored = as_dict(parser, parse(parser, [Layer(str(run.config_file), stored)]))
-        before = flatten(stored)
+        before = _comparable(stored)
         return [
             f"{key} was {before[key]} and is now {value}"
             for key, value in self.essentials(also).items()
@@ -98,8 +100,24 @@ class Experiment:
 
     def essentials(self, also: Sequence[str] = ()) -> dict[str, Any]:
         """The settings that may not change when a run resumes, and `also`."""
-        flat = flatten(self.settings)
+        flat = _comparable(self.settings)
         return {key: value for key, value in flat.items() if key in also or not key.startswith(_FREE)}
+
+
+def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
+    return _itemised(flatten(without_places(settings)))
+
+
+def _itemised(flat: dict[str, Any]) -> dict[str, Any]:
+    """With each list of parts opened up, so that a change inside one has a name, like `reward.rewards.1.order`."""
+    opened: dict[str, Any] = {}
+    for key, value in flat.items():
+        if isinstance(value, list) and value and all(isinstance(part, dict) for part in value):
+            opened[key] = f"{len(value)} parts"
+            opened |= _itemised(flatten({str(place): part for place, part in enumerate(value)}, key))
+        else:
+            opened[key] = value
+    return opened
 
 
 def _layers(recipe: str, flags: Sequence[str], parents: Sequence[str] = ("out", "init_from")) -> list[Layer]:

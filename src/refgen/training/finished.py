@@ -4,6 +4,7 @@ from refgen.data.dataset import Dataset
 from refgen.features.cache import FeatureCache, cache_folder
 from refgen.metrics.scores import Scorer
 from refgen.training.assembly import assemble
+from refgen.training.borrowing import borrowed_fingerprint
 from refgen.training.experiment import Experiment
 from refgen.training.limits import Limits
 from refgen.training.progress import Progress
@@ -20,7 +21,7 @@ BUDGET = (
 def may_continue(experiment: Experiment) -> bool:
     """Whether `train` would take the run that has begun in the experiment's folder for its own."""
     dataset = Dataset.open(experiment.data.path)
-    fingerprints: dict[str, str | None] = {"dataset": dataset.fingerprint}
+    fingerprints: dict[str, str | None] = {"dataset": dataset.fingerprint, **borrowed_fingerprint(experiment.settings)}
     if extracted := FeatureCache.is_finished(cache_folder(dataset, experiment.data.backbone)):
         fingerprints["features"] = FeatureCache.open(dataset, experiment.data.backbone).fingerprint
     if experiment.seed_run and (seed_model := open_seed_model(experiment)):

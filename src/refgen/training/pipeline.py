@@ -12,6 +12,7 @@ from refgen.inference.evaluate import Evaluation, evaluate
 from refgen.metrics.scores import Scorer
 from refgen.runs.folder import Run
 from refgen.training import stages
+from refgen.training.borrowing import open_borrowed
 from refgen.training.jobs import Job, require_no_failure
 from refgen.training.materials import Extraction, prepared
 from refgen.training.placing import place, release
@@ -50,6 +51,7 @@ def run_pipeline(
             key not in stages.by_key(flags), f"The pipeline sets --{key} itself. Use its own options, or refgen train."
         )
     last = stages.planned(recipe, flags)
+    open_borrowed(last.settings)
     seeded = stages.needs_seed_model(last)
     require(seeded or not seed_flags, f"{recipe} trains no seed model here, so --seed-args has no use. Leave it out.")
     seed_flags = [*stages.seed_model_flags(recipe, flags), *seed_flags]

@@ -9,6 +9,7 @@ from pathlib import Path
 from refgen.files import digest, write_text
 from refgen.locks import LOCK, locked
 from refgen.runs.folder import Run
+from refgen.training.borrowing import borrowed_places
 from refgen.training.experiment import Experiment
 from refgen.training.finished import BUDGET, may_continue
 from refgen.training.stages import planned
@@ -19,7 +20,8 @@ _CLAIM = f"{LOCK}.claim"
 def place(recipe: str, flags: Sequence[str], folder: Path, seed: Path | None, seed_is_ready: bool = True) -> Path:
     """The first of `mrt`, `mrt-2`, … that holds this very experiment, or is free. A free one is claimed for it."""
     wanted = planned(recipe, flags)
-    intent = digest(json.dumps(wanted.essentials(BUDGET), sort_keys=True), str(seed or wanted.seed_run))
+    parents = str(seed or wanted.seed_run), *borrowed_places(wanted.settings)
+    intent = digest(json.dumps(wanted.essentials(BUDGET), sort_keys=True), *parents)
     seeded = [f"--init_from={seed}"] if seed else []
     for number in itertools.count(1):
         out = folder / (Path(recipe).stem + (f"-{number}" if number > 1 else ""))

@@ -15,6 +15,7 @@ from refgen.errors import require
 from refgen.files import is_vacant, remove_partials, write_json, write_text
 from refgen.runs.checkpoint import Model
 from refgen.runs.folder import FORMAT
+from refgen.training.borrowing import borrowed_fingerprint
 from refgen.training.datamodule import ReferentData
 from refgen.training.experiment import Experiment
 
@@ -24,6 +25,7 @@ _FINGERPRINTED = {
     "features": "data.backbone names other features",
     "vocabulary": "the vocabulary differs",
     "seed_model": "init_from holds another seed model (resuming needs none)",
+    "borrowed": "the listener or reinforcer that its strategy names has other weights",
 }
 
 
@@ -32,6 +34,7 @@ def fingerprints_of(experiment: Experiment, data: ReferentData, seed_model: Mode
         "dataset": data.dataset.fingerprint,
         "features": data.cache.fingerprint,
         "vocabulary": data.vocabulary.fingerprint,
+        **borrowed_fingerprint(experiment.settings),
     }
     if seed_model or not experiment.run.last.exists():
         fingerprints["seed_model"] = seed_model.fingerprint if seed_model else None

@@ -1,5 +1,6 @@
 """The weights that a run starts from."""
 
+import json
 import logging
 
 from refgen.errors import require
@@ -67,10 +68,11 @@ def _require_fit(experiment: Experiment, data: ReferentData, seed_model: Model, 
         seed_model.speaker.listener is not None or not experiment.strategy.listens,
         f"The seed model {seed_run.path} has no listener to go on training. Leave out --init_from.",
     )
-    for name in TIED_TO_WEIGHTS:
-        ours, theirs = getattr(experiment.speaker, name), getattr(seed_model.speaker.config, name)
-        require(
-            ours == theirs,
-            f"speaker.{name} is {ours}, and the seed model {seed_run.path} has {theirs}. "
-            "Leave it unset to take the seed model's.",
-        )
+    ours, theirs = vars(experiment.speaker), vars(seed_model.speaker.config)
+    differing = [name for name in TIED_TO_WEIGHTS if ours[name] != theirs[name]]
+    found = ", ".join(f"speaker.{name} is {ours[name]}" for name in differing)
+    flags = " ".join(f"--speaker.{name} {json.dumps(theirs[name])}" for name in differing)
+    require(
+        not differing,
+        f"{found}, and the seed model {seed_run.path} has another speaker. To take that one, add: {flags}",
+    )

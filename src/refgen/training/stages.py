@@ -9,6 +9,7 @@ from refgen.errors import require
 from refgen.models.config import TIED_TO_WEIGHTS
 from refgen.rewards import Understood
 from refgen.strategies import Listening
+from refgen.training.borrowing import parts_of
 from refgen.training.experiment import STAGES, Experiment
 from refgen.training.parser import Layer, build_parser, flag_layers, flatten, parse
 from refgen.training.recipes import find_recipe, read_recipe
@@ -88,8 +89,4 @@ def with_listener(experiment: Experiment, flags: Sequence[str], run: Path) -> li
 
 
 def _listeners(settings: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(settings, dict) and str(settings.get("class_path")).endswith(f".{Understood.__name__}"):
-        yield settings["init_args"]
-    elif isinstance(settings, (dict, list)):
-        for part in settings.values() if isinstance(settings, dict) else settings:
-            yield from _listeners(part)
+    return (arguments for arguments in parts_of(settings, Understood) if "run" in arguments)

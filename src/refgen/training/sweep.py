@@ -12,6 +12,7 @@ from refgen.files import digest, write_text
 from refgen.metrics.scores import Scorer
 from refgen.runs.folder import Run
 from refgen.training import stages
+from refgen.training.borrowing import open_borrowed
 from refgen.training.jobs import Job, Outcome, run_here
 from refgen.training.loggers import start_wandb
 from refgen.training.materials import Extraction
@@ -42,6 +43,7 @@ class Sweep:
             planned = stages.planned(self.recipe, flags)
         except RefgenError:  # the trial's own check says so, and the others go on
             return trial
+        open_borrowed(planned.settings)  # now, and not once the seed model has been trained
         after: list[Job] = []
         if self.features and not {"data.path", "data.backbone"} & set(point):
             after.append(replace(self.features, all_objects=stages.needs_all_objects(planned)))
