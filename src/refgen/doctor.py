@@ -32,15 +32,16 @@ class Finding(NamedTuple):
 
 def examine(root: Path, datasets: Sequence[Path] = ()) -> Iterator[Finding]:
     """`datasets` are by default those in `root/data`. A check that fails does not stop the others."""
-    checks: dict[str, Callable[[], Finding]] = {
-        "devices": _devices,
-        "java": _java,
-        "wordnet": _wordnet,
-        "wandb": _wandb,
-        "root": partial(_root, root),
-    }
     folders = datasets or sorted(file.parent for file in (root / "data").glob(f"*/{MANIFEST}"))
-    for name, check in [*checks.items(), *(("data", partial(_data, folder)) for folder in folders)]:
+    checks: list[tuple[str, Callable[[], Finding]]] = [
+        ("devices", _devices),
+        ("java", _java),
+        ("wordnet", _wordnet),
+        ("wandb", _wandb),
+        ("root", partial(_root, root)),
+        *(("data", partial(_data, folder)) for folder in folders),
+    ]
+    for name, check in checks:
         try:
             yield check()
         except RefgenError as error:
