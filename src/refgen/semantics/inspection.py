@@ -69,7 +69,8 @@ def inspect_targets(
         )
     meanings = Meanings(sources_for(matrix, vectors, wordnet, keep_apart), expressions, vocabulary)
     targets = build_targets(matrix, meanings, keep_apart, contrasts)
-    opposites, names, total = _opposites(meanings, contrasts), vocabulary.tokens, sum(map(uses.get, vocabulary.words))
+    opposites, names = _opposites(meanings, contrasts), vocabulary.tokens
+    total = sum(uses[word] for word in vocabulary.words)
     clashes = []
     for token, others in enumerate(opposites):
         row = targets.row(token) if others else {}

@@ -26,7 +26,7 @@ def unit(table: np.ndarray) -> np.ndarray:
 def _centred(table: np.ndarray, expressions: Sequence[str], words: Sequence[str]) -> np.ndarray:
     """Without the direction of the mean token. All learned vectors share it, so any two would look alike."""
     counts = Counter(word for expression in expressions for word in expression.split())
-    table, known = unit(table), table.any(1)
+    table, known = unit(table), np.asarray(table.any(1))
     weights = np.array([counts[word] for word in words]) * known
     return (table - weights @ table / max(weights.sum(), 1)) * known[:, None]
 

@@ -66,7 +66,7 @@ def load_vectors(source: str, expressions: tuple[str, ...], vocabulary: Vocabula
         table = read_vectors(vector_file(source), words.words)
         fingerprint = digest(table.tobytes())
     table = np.pad(unit(table), ((FIRST_WORD, 0), (0, 0)))
-    return WordVectors(table, fingerprint, _coverage(source, table.any(1), expressions, vocabulary))
+    return WordVectors(table, fingerprint, _coverage(source, np.asarray(table.any(1)), expressions, vocabulary))
 
 
 def _coverage(source: str, known: np.ndarray, expressions: tuple[str, ...], vocabulary: Vocabulary) -> str:
