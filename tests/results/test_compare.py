@@ -38,6 +38,11 @@ def test_a_difference_is_second_minus_first(cli, toy, files):
     assert lines[2].startswith("cider") and lines[2].endswith("*")
 
 
+def test_a_bleu_with_hardly_a_match_is_doubted_once(cli, toy, files):
+    warnings = cli("compare", files[0], files[0], "--data", toy.path, *QUICK).err
+    assert warnings.count("bleu_4 rests on 0 matching") == 1 and "bleu_1" not in warnings
+
+
 def test_a_file_is_no_different_from_itself(cli, toy, files):
     rows = cli.json("compare", files[0], files[0], "--data", toy.path, *QUICK)
     assert {(row["difference"], row["low"], row["high"], row["p"]) for row in rows.values() if row} == {(0, 0, 0, 1)}

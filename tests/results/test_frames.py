@@ -1,4 +1,5 @@
 import json
+import logging
 import shutil
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from refgen import RefgenError
 from refgen.cli.main import main
 from refgen.results import load_runs
+from refgen.results.scores import listener_caveats
 from support import QUIET
 
 
@@ -54,6 +56,22 @@ def test_a_listeners_accuracy_is_compared_and_its_run_has_curves_alone(cli, fold
     assert row["first"] == pytest.approx(cli.json("evaluate", folder / "mle", *judge)["listener_accuracy"])
     assert "ear has no trained speaker" in cli("report", folder, "--out", tmp_path / "report.html", "--no-meteor").err
     assert f"<td>{row['first']:.3f}<small></small></td></tr>" in (tmp_path / "report.html").read_text()
+
+
+def test_accuracies_from_different_or_partial_listeners_are_marked(cli, folder, tmp_path, caplog):
+    runs, report = [shutil.copytree(folder / "mle", tmp_path / name) for name in "ab"], tmp_path / "report.html"
+    cli("evaluate", runs[0], "--listener", folder / "ear", "--no-meteor")
+    shutil.copytree(runs[0], runs[1], dirs_exist_ok=True)
+    scores = {run.name: json.loads((run / "scores/val.greedy.json").read_text()) for run in runs}
+    assert listener_caveats(scores) == []
+    scores["b"]["signature"] = scores["b"]["signature"].rpartition(":")[0] + ":other (not independent)"
+    (runs[1] / "scores/val.greedy.json").write_text(json.dumps(scores["b"]))
+    cli("report", *runs, "--out", report, "--no-meteor")
+    logging.getLogger("refgen.results.frames").addHandler(caplog.handler)
+    load_runs(*runs).scores()
+    logging.getLogger("refgen.results.frames").removeHandler(caplog.handler)
+    for text in (report.read_text(), caplog.text):
+        assert "judged a; other judged b" in text and "judged b also trained or reranked it" in text
 
 
 def test_a_picture_has_its_red_box(folder, toy):

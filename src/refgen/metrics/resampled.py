@@ -24,7 +24,7 @@ KEYS = ("cider", *_BLEU, "meteor", "rouge_l", "asl", "vocabulary", "distinct_big
 # METEOR 1.5's parameters for English, and the weights of exact, stem, synonym and paraphrase matches.
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
 _STAGES = np.array([1.0, 0.6, 0.8, 0.6])
-_FEW_IMAGES = 30
+_FEW_IMAGES, _FEW_MATCHES = 30, 20
 
 
 class ResampledScorer:
@@ -35,6 +35,7 @@ class ResampledScorer:
     ) -> None:
         self.referents, self._process = sorted(referents), meteor
         self.resamples = Resamples([referent.image_id for referent in self.referents], resamples, seed)
+        self._doubted: set[str] = set()
         if self.resamples.images < _FEW_IMAGES:
             log.warning("With only %d images, the intervals are too narrow.", self.resamples.images)
 
@@ -44,7 +45,7 @@ class ResampledScorer:
         words, resamples = [text.split() for text in said], self.resamples
         measures: dict[tuple[str, ...], Callable[[], Sequence[Estimate]]] = {
             ("cider",): lambda: [resamples.mean(cider_of_each(self.referents, said))],
-            _BLEU: lambda: self._bleu(said),
+            _BLEU: lambda: self._bleu(said, keys),
             ("meteor",): lambda: self._meteor(said),
             ("rouge_l",): lambda: [resamples.mean(_each(Rouge(), self.referents, said))],
             ("asl",): lambda: [resamples.mean([len(own) for own in words])],
@@ -60,12 +61,16 @@ class ResampledScorer:
             if name in keys
         }
 
-    def _bleu(self, said: Sequence[str]) -> list[Estimate]:
+    def _bleu(self, said: Sequence[str], keys: Collection[str]) -> list[Estimate]:
         rows = []
         for referent, text in zip(self.referents, said, strict=True):
             counts = cook_test(text, cook_refs(referent.references), "closest")
             rows.append([counts["testlen"], counts["reflen"], *counts["correct"], *counts["guess"]])
         totals = self.resamples.totals(np.array(rows))
+        for key, matches in zip(_BLEU, totals[0, 2:6], strict=True):
+            if key in keys and matches < _FEW_MATCHES and key not in self._doubted:
+                self._doubted.add(key)
+                log.warning("A system's %s rests on %d matching n-grams, too few to trust its interval.", key, matches)
         tiny, small = 1e-15, 1e-9  # pycocoevalcap's guards against 0/0
         ratio = (totals[:, :1] + tiny) / (totals[:, 1:2] + small)
         precisions = ((totals[:, 2:6] + tiny) / (totals[:, 6:] + small)).cumprod(1) ** (1 / np.arange(1, 5))

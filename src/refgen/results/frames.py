@@ -1,5 +1,6 @@
 """Runs as pandas DataFrames, for notebooks and scripts."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from refgen.metrics.scores import Scorer
 from refgen.metrics.signed import score_predictions
 from refgen.results.compare import Comparison
 from refgen.results.photos import Photos
+from refgen.results.scores import listener_caveats
 from refgen.results.systems import (
     GREEDY,
     Lineup,
@@ -28,6 +30,8 @@ from refgen.results.systems import (
 )
 from refgen.runs.folder import Run
 from refgen.text import normalise
+
+log = logging.getLogger(__name__)
 
 _CHOOSES_THE_BEST = ("val/cider", "val/listener_accuracy")
 _NOT_SETTINGS = ("format", "out")
@@ -92,7 +96,10 @@ class Runs:
                 rows[system.name] = stored_scores(system)
                 if not rows[system.name] or (meteor and rows[system.name].get("meteor") is None):
                     signed = score_predictions(system.predictions, lineup.dataset, scorer, system.name, meteor=meteor)
-                    rows[system.name] |= signed.as_dict()
+                    stored = {key: value for key, value in rows[system.name].items() if value is not None}
+                    rows[system.name] = signed.as_dict() | stored  # whose signature names its listener
+        for caveat in listener_caveats(rows):
+            log.warning("%s", caveat)
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("run")
 
     def compare(

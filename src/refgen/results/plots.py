@@ -18,7 +18,7 @@ from refgen.results.scores import COUNTS, NAMES
 from refgen.results.table_file import Row
 from refgen.results.table_values import FilledTable
 
-HUMANS = "humans (first reference)"
+HUMANS = "references (one per object)"
 _CURVES = ("val/cider", "val/listener_accuracy", "val/vocabulary", "val/asl", "train/loss")
 _MARKERS, _LINES = "osD^vP*X", ("-", ":", "-.")
 _STYLE: Any = {

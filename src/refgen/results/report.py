@@ -20,7 +20,7 @@ from refgen.metrics.significance import Estimate
 from refgen.results import plots
 from refgen.results.frames import metrics_frame
 from refgen.results.photos import Photos
-from refgen.results.scores import NAMES, figure
+from refgen.results.scores import NAMES, figure, listener_caveats
 from refgen.results.systems import Lineup, stored_scores
 from refgen.text import normalise
 
@@ -61,6 +61,7 @@ def write_report(lineup: Lineup, out: Path, meteor: MeteorProcess | None, images
         gold=any("gold labels" in str(own["signature"]) for own in scores.values()),
         columns=[NAMES[key] for key in keys],
         scores={name: [_score(key, own, estimates[name]) for key in keys] for name, own in scores.items()},
+        caveats=listener_caveats(scores),
         baseline=first,
         differences={name: [_difference(key, first, name, scores, estimates) for key in keys] for name in others},
         signatures={name: own["signature"] for name, own in scores.items()},

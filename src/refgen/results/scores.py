@@ -1,4 +1,7 @@
-"""How scores are named and rounded wherever they are shown."""
+"""How scores are named, rounded and qualified wherever they are shown."""
+
+from collections.abc import Mapping
+from typing import Any
 
 NAMES = {
     "cider": "CIDEr",
@@ -25,3 +28,18 @@ def figure(key: str, value: float | None, digits: int | None = None, *, signed: 
     if digits is None:
         digits = 0 if key in COUNTS else 2 if key == "asl" else 3
     return f"{value:{'+' * signed}.{digits}f}"
+
+
+def listener_caveats(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Why the stored listener accuracies of these systems, each from its last judge, should not be compared."""
+    judged: dict[str, list[str]] = {}
+    flattered = []
+    for name, own in scores.items():
+        if own.get("listener_accuracy") is not None:
+            judge = str(own["signature"]).rpartition("|listener:")[2]
+            judged.setdefault(judge.partition(" ")[0], []).append(name)
+            flattered += [name] * ("not independent" in judge)
+    groups = "; ".join(f"{judge} judged {', '.join(names)}" for judge, names in judged.items())
+    differ = f"The listener accuracies are from different listeners ({groups}). Evaluate all with one --listener."
+    flatters = f"The listener that judged {', '.join(flattered)} also trained or reranked it, and so flatters it."
+    return [differ] * (len(judged) > 1) + [flatters] * bool(flattered)
