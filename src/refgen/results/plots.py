@@ -138,7 +138,8 @@ def word_frequencies(systems: Mapping[str, Iterable[str]], humans: Iterable[str]
     """How often the commonest, second commonest, … word is used."""
     figure, handles = Figure((11, 3.3), layout="constrained"), {}
     axes = figure.subplots()
-    looks = [_look(index) | {"marker": ""} for index in range(len(systems))] + [{"color": "black", "linestyle": "--"}]
+    looks: list[dict[str, Any]] = [_look(index) | {"marker": ""} for index in range(len(systems))]
+    looks.append({"color": "black", "linestyle": "--"})
     for (name, expressions), look in zip([*systems.items(), (HUMANS, humans)], looks, strict=True):
         counts = sorted(Counter(words_of(expressions)).values(), reverse=True)
         handles[name] = axes.plot(range(1, len(counts) + 1), counts, **look)[0]

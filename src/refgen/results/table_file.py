@@ -140,9 +140,9 @@ def read_table(name: str) -> Table:
     )
 
 
-def _refuse_repeats(node: yaml.Node, path: Path, seen: set[yaml.Node]) -> None:
+def _refuse_repeats(node: yaml.Node | None, path: Path, seen: set[yaml.Node]) -> None:
     """YAML keeps only the last of two equal keys, which would drop a row that was copied and not renamed."""
-    if node in seen or isinstance(node, yaml.ScalarNode):
+    if not isinstance(node, yaml.CollectionNode) or node in seen:
         return
     seen.add(node)
     children, keys = node.value, set()
