@@ -1,6 +1,7 @@
 """Prediction files. We write the field's format, `{"predictions": [{"ref_id": 7, "sent": "left guy"}]}`."""
 
 import logging
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ FORMAT = 1
 
 _ID = ("ref_id", "referent_id", "id")
 _TEXT = ("sent", "prediction", "pred", "hypothesis", "output", "expression", "sentence", "caption", "text", "sents")
+_SEVERAL = re.compile(r"""\[\s*['"].*['"],\s*['"].*\]""", re.DOTALL)  # as pandas puts a list into a CSV cell
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,11 @@ def read_predictions(path: Path) -> Predictions:
     expressions = {row.integer(row.key(*_ID)): _expression(row) for row in rows}
     if len(texts := matching(tuple(rows[0].content), _TEXT)) > 1:
         log.warning("%s has the fields %s. Reading '%s' as the prediction.", path, " and ".join(texts), texts[0])
+    if lists := [key for key, text in expressions.items() if _SEVERAL.fullmatch(text)]:
+        log.warning(
+            "%s: %d predictions are lists written as text, the first of ref_id %d. Each is read as one expression.",
+            *(path, len(lists), lists[0]),
+        )
     if repeats := len(rows) - len(expressions):
         log.warning("%s: %d rows repeat an earlier ref_id. The last of each counts.", path, repeats)
     if not (isinstance(document, Row) and document.has("refgen")):
@@ -61,13 +68,17 @@ def _is_header(names: tuple[str, ...]) -> bool:
 
 
 def _rows_in(document: Row) -> list[Row]:
-    if _is_header(tuple(document.content)):  # JSON Lines of one line
-        return [document]
     key = document.key("predictions")
+    if _is_header(tuple(document.content)) and not _holds_rows(document.content.get(key)):  # JSON Lines of one line
+        return [document]
     mapping = document.content.get(key, document.content)
     if isinstance(mapping, _Object) and (not mapping or any(whole_number(name) is not None for name in mapping)):
         return [Row({"ref_id": name, "sent": text}, f"{document.place}, key {name!r}") for name, text in mapping.pairs]
     return list(document.rows(key))
+
+
+def _holds_rows(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value))
 
 
 def _expression(row: Row) -> str:
