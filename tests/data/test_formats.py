@@ -117,6 +117,8 @@ MESS = {
     "joined files": table(ROWS[:4]) + "# the rest\n" + table(ROWS[4:]),
     "capitals and punctuation": table([row | {"expression": f'"{row["expression"].upper()}",\n.'} for row in ROWS]),
     "quotes as text in TSV": table(ROWS, "\t").replace("big dog", '"big" dog'),
+    "two stray quotes in TSV": table(ROWS, "\t").replace("big dog", '"big dog', 1).replace("é\n", 'é"\n'),
+    "a leading ./": CSV.replace("COCO", "./COCO", 1),
     "decomposed accents": unicodedata.normalize("NFD", CSV),
     "other spellings of a category": CSV.replace("person", "Person.", 1).replace("person", "\uff50erson", 1),
     "other spellings of splits": CSV.replace(",val,", ",Validation,").replace("testA", "test_a"),
@@ -273,6 +275,51 @@ def test_blank_rows_twin_files_and_rival_columns_are_reported(tmp_path, read, ca
     assert "share 6 referents" in caplog.text
     assert read([row | {"caption": "a photo"} for row in ROWS]).referents[1].references == ("big dog",)
     assert "Reading 'expression'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "notice"),
+    [
+        ('image,box,text\na,1 2 3 4,"mug\nb,1 2 3 4,pizza 12"\n', "line 2: a quoted cell runs on"),
+        ('image,box,text,note\na,1 2 3 4,mug,"\nb,1 2 3 4,cup,"\n', "line 2: a quoted cell runs on"),
+        ("image,box,text,Text 2\na,1 2 3 4,mug,cup\n", "text and Text 2. Reading 'text'"),
+        ("ID,image,box,text\n5,a,1 2 3 4,mug\n", "'ID' is not read"),
+    ],
+)
+def test_what_is_not_read_is_reported(read, caplog, content, notice):
+    assert len(read(content, "val.csv").referents) == 1
+    assert notice in caplog.text
+
+
+def test_referent_id_is_kept_as_predictions_may_use_it(read):
+    referents = read("referent_id,image,box,text\n1,a,1 2 3 4,mug\n0,b,1 2 3 4,cup\n", "val.csv").referents
+    assert {referent.ref_id: referent.references for referent in referents} == {0: ("cup",), 1: ("mug",)}
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_point_before_three_digits_needs_another_number_to_explain_it(read, delimiter):
+    rows = "image,x,y,w,h,text\n1.jpg,1.240,10,100,20,mug\n"
+    with pytest.raises(RefgenError, match=r"line 2.*1\.240 can be read in two ways"):
+        read(rows.replace(",", delimiter), "val.csv")
+    for content in (rows, *(rows.replace("100", w).replace(",", delimiter) for w in ("100.5", "100.000", "0.125"))):
+        assert read(content, "val.csv").regions[0].box[0] == 1.24
+
+
+def test_fractions_are_not_taken_for_pixels_in_silence(read, caplog):
+    rows = boxed(lambda box: fractions(centred(box)))
+    with pytest.raises(RefgenError, match="use --box-format cxcywh-fractions"):
+        read(rows, box_format="cxcywh")
+    read(rows, box_format="xywh")
+    assert "use --box-format xywh-fractions" in caplog.text
+
+
+def test_fractions_on_a_missing_photo_can_be_left_out(cli, tmp_path):
+    Image.new("RGB", (40, 20)).save(tmp_path / "a.png")
+    rows = save(tmp_path / "val.csv", "image,box,text\na.png,.5 .5 .2 .2,mug\nlost.png,.5 .5 .2 .2,cup\n")
+    command = ["prepare", rows, "--images", tmp_path, "--box-format", "cxcywh-fractions", "--out", tmp_path / "d"]
+    assert "lacks 1 of 2 photos" in cli.refuses(*command)
+    cli(*command, "--skip-missing-images")
+    assert [region.box for region in Dataset.open(tmp_path / "d").annotations.regions.values()] == [(16, 8, 8, 4)]
 
 
 def test_a_row_of_totals_is_left_out_aloud(read, expected, caplog):

@@ -10,6 +10,7 @@ SAID = {7: "left guy", 12: 'the "big", red; café', 3: "", 40: "23"}
 ROWS = [{"ref_id": key, "sent": text} for key, text in SAID.items()]
 FORMS = {
     "the field's": {"predictions": ROWS},
+    "the field's, with notes on the run": {"id": 3, "output": "runs/3", "predictions": ROWS},
     "list": [row | {"image": "a.jpg"} for row in ROWS],
     "mapping": SAID,
     "wrapped mapping": {"Predictions": SAID},
@@ -40,6 +41,18 @@ def test_one_line_and_our_own_file(tmp_path):
 def test_the_last_of_a_repeated_id_counts(tmp_path, content, caplog):
     assert read_predictions(save(tmp_path / "p", content)).expressions == {7: "c"}
     assert "2 rows repeat" in caplog.text
+
+
+def test_quotes_in_unquoted_tsv_swallow_no_rows(tmp_path):
+    path = save(tmp_path / "p", 'ref_id\tsent\n7\t"left\n8\tcup\n9\t12"\n')
+    assert read_predictions(path).expressions == {7: '"left', 8: "cup", 9: '12"'}
+    save(path, table([{"ref_id": 7, "sent": "a\tb\nc"}], "\t"))
+    assert read_predictions(path).expressions == {7: "a\tb\nc"}
+
+
+def test_several_predictions_in_one_cell_are_reported(tmp_path, caplog):
+    read_predictions(save(tmp_path / "p", table([{"id": 6, "sent": ["a"]}, {"id": 7, "sent": ["a", "b"]}])))
+    assert "1 predictions are lists written as text, the first of ref_id 7" in caplog.text
 
 
 def test_a_second_text_column_is_reported(tmp_path, caplog):

@@ -26,7 +26,15 @@ def settle_boxes(
     `place` says where the box with an index stands.
     """
     require(told in (None, *BOX_FORMATS), f"There is no box format '{told}'. Use one of: {', '.join(BOX_FORMATS)}.")
-    if not told and any(map(any, boxes)) and all(abs(value) <= 1 + _SLACK for box in boxes for value in box):
+    tiny = any(map(any, boxes)) and all(abs(value) <= 1 + _SLACK for box in boxes for value in box)
+    if tiny and told in _LAYOUTS:
+        problem = (
+            f"{place(0)}: the box {_show(boxes[0])} is at most 1 throughout, as all are, and {told} is in pixels. "
+            f"For fractions of the photo, use --box-format {told}{FRACTIONS}."
+        )
+        require(told == usual, problem)  # naming the usual format is the way to say that they are pixels
+        log.warning("%s", problem)
+    if tiny and not told:
         layouts = [name for name in _LAYOUTS if all(_fits(_LAYOUTS[name](*box), (1, 1), 0) for box in boxes)]
         options = " or ".join(name + FRACTIONS for name in ([usual] if usual != "xywh" else layouts or [usual]))
         raise RefgenError(

@@ -21,6 +21,7 @@ _LINES_ABOVE_HEADER = 50
 _TOTALS = ("total", "totals", "grandtotal", "sum")
 # A number that no thousands separator would give.
 _DECIMAL_COMMA = re.compile(r"-?(?:[0-9]+,(?:[0-9]{1,2}|[0-9]{4,})|0,[0-9]+)")
+_DECIMAL_POINT = re.compile(r"(?<![\w.])(?![1-9]\.[0-9]{3}\b)[0-9]*\.[0-9]+(?![\w.])")
 
 
 def read_delimited(text: str, path: Path, is_header: IsHeader) -> list[Row] | None:
@@ -36,10 +37,10 @@ def read_delimited(text: str, path: Path, is_header: IsHeader) -> list[Row] | No
     if above := sum(sum(map(bool, _cells(line, delimiter))) >= max(width, 3) for line in lines[:start]):
         log.warning("%s: left out %d full rows above the header in line %d.", path, above, start + 1)
 
-    body = [(line, cells) for line, cells in _body(lines, start + 1, delimiter, path) if _is_data(cells, header)]
+    body = [row for row in _body(lines, start + 1, delimiter, width, path) if _is_data(row[1], header)]
     if body and _is_totals(body[-1][1]):
         log.warning("%s, line %d: left out a row of totals.", path, body.pop()[0])
-    mark = "," if any(_DECIMAL_COMMA.fullmatch(cell) for _, cells in body for cell in cells) else "."
+    mark = _decimal_mark([cell for _, cells in body for cell in cells], delimiter)
     for line, cells in body:
         require(
             len(cells) >= width and not any(cells[width:]),
@@ -47,6 +48,13 @@ def read_delimited(text: str, path: Path, is_header: IsHeader) -> list[Row] | No
             f"Give each column a cell, and put quotes around any cell that holds {delimiter!r}.",
         )
     return [Row(dict(zip(header, cells, strict=False)), f"{path}, line {line}", mark) for line, cells in body]
+
+
+def _decimal_mark(cells: list[str], delimiter: str) -> str:
+    """Empty where nothing shows it, as in a German sheet of whole numbers, whose 1.240 is over a thousand."""
+    if any(map(_DECIMAL_COMMA.fullmatch, cells)):
+        return ","
+    return "." if delimiter == "," or any(map(_DECIMAL_POINT.search, cells)) else ""
 
 
 def _find_header(lines: list[str], is_header: IsHeader) -> tuple[int, str, tuple[str, ...]] | None:
@@ -65,7 +73,9 @@ def _cells(line: str, delimiter: str) -> tuple[str, ...]:
         return ()
 
 
-def _body(lines: list[str], start: int, delimiter: str, path: Path) -> list[tuple[int, tuple[str, ...]]]:
+def _body(lines: list[str], start: int, delimiter: str, width: int, path: Path) -> list[tuple[int, tuple[str, ...]]]:
+    swallowing = []  # the lines where a quote opens that a quote in a later row may have closed
+
     def rows(quote: str | None) -> Iterator[tuple[int, tuple[str, ...]]]:
         # Strict, or a quote that is never closed would swallow the rows below it.
         reader = csv.reader(
@@ -79,6 +89,8 @@ def _body(lines: list[str], start: int, delimiter: str, path: Path) -> list[tupl
         line = start + 1
         try:
             for cells in reader:
+                if any("\n" in cell and cell.count(delimiter) >= width - 1 for cell in cells):
+                    swallowing.append(line)
                 yield line, tuple(cell.strip() for cell in cells)
                 line = start + reader.line_num + 1
         except csv.Error as error:
@@ -87,11 +99,20 @@ def _body(lines: list[str], start: int, delimiter: str, path: Path) -> list[tupl
             ) from error
 
     try:
-        return list(rows('"'))
+        body = list(rows('"'))
     except RefgenError:
         if delimiter != "\t":
             raise
         return list(rows(None))  # most TSV has no quoting, so a quote there is text
+    if swallowing:
+        if delimiter == "\t" and all(line.count("\t") >= width - 1 for line in lines[start:] if line.strip()):
+            return list(rows(None))
+        log.warning(
+            "%s, line %d: a quoted cell runs on over what may be other rows (%d such cells). "
+            "They are read as its text. If they are rows, remove the stray quotes.",
+            *(path, swallowing[0], len(swallowing)),
+        )
+    return body
 
 
 def _is_totals(cells: tuple[str, ...]) -> bool:

@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from string import digits
 
 from refgen.data.coco import CATEGORIES, coco_photo, is_crowd, read_categories
 from refgen.data.documents import read_document
-from refgen.data.fields import Row, category_name, matching, whole_number
+from refgen.data.fields import Row, bare, category_name, matching, whole_number
 from refgen.data.records import UNKNOWN_SIZE, Box, Size
 from refgen.data.splits import EXPECTED, SPLIT_NAME, usual_spelling
 from refgen.errors import require
@@ -24,6 +25,7 @@ _TEXT = (
     "sent", "expression", "sents", "sentence", "sentences", "expressions", "referring_expression", "refexp",
     "caption", "captions", "text", "phrase", "description", "raw",
 )  # fmt: skip
+_REF_ID = ("ref_id", "referent_id")
 _BOX = ("bbox", "box", "bounding_box")
 _BOX_COLUMNS = {
     **dict.fromkeys(["x y w h", "x y width height", "left top width height"], "xywh"),
@@ -73,10 +75,18 @@ def read_listing(path: Path) -> Listing | Row:
     require(rows, f"{path} holds no expressions. Check that it is the right file.")
     if rows[0].has("raw_anns"):
         return Listing(path, [_hub_entry(row) for row in rows], CATEGORIES)
-    texts = matching(tuple(rows[0].content), _TEXT[:-1])
-    if len(texts) > 1:
+    entries = [_plain_entry(row) for row in rows]
+    _report_unread(tuple(rows[0].content), path)
+    return Listing(path, entries)
+
+
+def _report_unread(keys: tuple[str, ...], path: Path) -> None:
+    """Fields that their author would expect to count."""
+    numbered = [key for key in keys if bare(key) != (stem := bare(key).rstrip(digits)) and stem in map(bare, _TEXT)]
+    if len(texts := [*matching(keys, _TEXT[:-1]), *numbered]) > 1:
         log.warning("%s has the fields %s. Reading '%s' as the expression.", path, " and ".join(texts), texts[0])
-    return Listing(path, [_plain_entry(row) for row in rows])
+    if (ids := matching(keys, ("id",))) and not matching(keys, _REF_ID):
+        log.warning("%s: '%s' is not read. If predictions will name referents by it, call it ref_id.", path, ids[0])
 
 
 def _is_header(names: tuple[str, ...]) -> bool:
@@ -119,7 +129,7 @@ def _plain_entry(row: Row) -> Entry:
         holder.box_in(columns) if columns else row.box(key),
         _expressions(row),
         _split(row),
-        row.optional_integer("ref_id"),
+        row.optional_integer(*_REF_ID),
         row.optional_integer("ann_id", "object_id"),
         row.optional_integer("category_id"),
         (category and category_name(row.label(category))) or None,
@@ -185,6 +195,7 @@ def _mdetr(coco: Row, path: Path) -> Listing:
 
 def _photo(row: Row) -> tuple[str, int | None]:
     name = row.file_name(row.key(*_IMAGE)).replace("\\", "/")
+    name = name.removeprefix("./") or name
     name, image_id = coco_photo(name) or (name, None)
     given = whole_number(row.content.get(row.key("image_id", "img_id")))
     return name, image_id if given is None else given

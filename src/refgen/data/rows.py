@@ -48,7 +48,8 @@ def read_rows(
     _measure(entries, images)
     for listing in listings:
         _give_splits(listing, split)
-        _give_boxes(listing.entries, box_format)
+        # With --images, only a missing photo has no size. `prepare` names it or leaves it out.
+        _give_boxes([entry for entry in listing.entries if not images or entry.size != UNKNOWN_SIZE], box_format)
     annotations = assemble(listings, instances)
     if not images and (unknown := sum(photo.size == UNKNOWN_SIZE for photo in annotations.photos.values())):
         log.warning(
