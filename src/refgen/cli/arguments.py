@@ -1,7 +1,6 @@
 """The parser of the command line. Nothing heavy is imported here, so that `--help` answers at once."""
 
 import importlib
-import importlib.util
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import NoReturn
@@ -28,8 +27,6 @@ def parse_arguments(argv: Sequence[str]) -> Namespace:
     argv = list(argv)
     settings: list[str] = []
     for name in COMMANDS:
-        if not importlib.util.find_spec(f"refgen.cli.commands.{name}"):
-            continue
         module = importlib.import_module(f"refgen.cli.commands.{name}")
         summary = module.SUMMARY
         own = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False, add_help=name != "train")
