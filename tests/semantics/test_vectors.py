@@ -85,12 +85,29 @@ def test_case_repeats_and_gloves_odd_words(tmp_path):
     assert read_vectors(tmp_path / "v", ["man", "left", "."]).tolist() == [[3, 3], [2, 2], [0, 0]]
 
 
-def test_a_fasttext_model_gives_unseen_words_a_vector_too(tmp_path):
+def test_case_is_ignored_outside_ascii_too(tmp_path):
+    (tmp_path / "v.txt").write_bytes("Écharpe 1 2\nÜber 3 4\nüber 5 6\n".encode())
+    assert read_vectors(tmp_path / "v.txt", ["écharpe", "über"]).tolist() == [[1, 2], [5, 6]]
+
+
+@pytest.mark.parametrize("level", [1, 9])
+def test_bzip2_is_read_at_any_level(tmp_path, level):
+    (tmp_path / "v").write_bytes(bz2.compress(b"left 1 2\n", level))
+    assert read_vectors(tmp_path / "v", ["left"]).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("name", ["model.bin", "model.bin.gz"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress])
+def test_a_fasttext_model_gives_unseen_words_a_vector_too(tmp_path, name, pack):
     model = FastText([["left", "man"], ["right", "man"]], vector_size=5, min_count=1, bucket=50, workers=1)
-    save_facebook_model(model, str(path := tmp_path / "model.bin"))
+    save_facebook_model(model, str(plain := tmp_path / "plain.bin"))
+    (path := tmp_path / name).write_bytes(pack(plain.read_bytes()))
     assert np.allclose(read_vectors(path, ["man", "leftmost"]), model.wv[["man", "leftmost"]], atol=1e-6)
-    path.write_bytes(path.read_bytes()[:600])
+    path.write_bytes(pack(plain.read_bytes()[:600]))
     with pytest.raises(RefgenError, match="fastText model that is cut short"):
+        read_vectors(path, ["man"])
+    path.write_bytes(pack(plain.read_bytes())[:600])
+    with pytest.raises(RefgenError, match="cut short"):
         read_vectors(path, ["man"])
 
 

@@ -6,15 +6,19 @@ here: every row is checked, and only the wanted ones are kept. The tests hold th
 
 import bz2
 import codecs
+import errno
 import gzip
 import io
 import itertools
 import logging
 import lzma
 import re
+import shutil
 import struct
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,7 +28,11 @@ from refgen.errors import RefgenError, first_line, require
 
 log = logging.getLogger(__name__)
 
-_COMPRESSED: dict[bytes, Callable[..., Any]] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_COMPRESSED: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ": lzma.open,
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
+}
 _FASTTEXT = struct.pack("<i", 793712314)
 _REFUSED = {
     b"PK\x03\x04": "is a zip archive. Unpack it, and give the file of vectors inside",
@@ -54,7 +62,7 @@ def read_vectors(path: Path, words: Sequence[str]) -> np.ndarray:
             for start, problem in _REFUSED.items():
                 require(not head.startswith(start), f"{path} {problem}.")
             if head.startswith(_FASTTEXT):
-                return _fasttext_model(path, words)
+                return _fasttext_model(path, file, words)
             if shape := _binary_shape(head):
                 return _select(path, words, _binary_rows(path, file, *shape), _binary_numbers, "vector")
             return _select(path, words, _text_rows(path, _lines(path, file, head)), _text_numbers, "line")
@@ -78,7 +86,8 @@ def _select(
     found: dict[int, np.ndarray] = {}
     exact, width = set(), 0
     for word, numbers, place in rows:
-        index = wanted.get(word.lower(), wanted.get(word))
+        lower = word.lower() if word.isascii() else word.decode(errors="replace").lower().encode()
+        index = wanted.get(lower, wanted.get(word))
         if width and (index is None or index in exact or (index in found and word not in wanted)):
             continue
         where = f"{path}, {unit} {place}: the vector of '{word.decode(errors='replace')[:40]}'"
@@ -184,12 +193,33 @@ def _binary_numbers(numbers: bytes) -> np.ndarray:
     return np.frombuffer(numbers, "<f4")
 
 
-def _fasttext_model(path: Path, words: Sequence[str]) -> np.ndarray:
+@contextmanager
+def _plain_bin(path: Path, file: BinaryIO) -> Iterator[Path]:
+    """`file` as an uncompressed .bin. gensim goes by the name, and misreads a compressed model's numbers."""
+    if path.resolve().suffix == ".bin" and isinstance(file, io.BufferedReader):
+        yield path.resolve()
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        plain = Path(folder) / "model.bin"
+        try:
+            with plain.open("wb") as copy:
+                shutil.copyfileobj(file, copy, _CHUNK)
+        except OSError as error:
+            require(
+                error.errno not in (errno.ENOSPC, errno.EDQUOT),
+                f"There is no room to unpack {path} in {plain.parents[1]}. Unpack it elsewhere, or set $TMPDIR.",
+            )
+            raise
+        yield plain
+
+
+def _fasttext_model(path: Path, file: BinaryIO, words: Sequence[str]) -> np.ndarray:
     """fastText's own .bin, which gensim must load whole. Its subwords give every word a vector."""
     from gensim.models.fasttext import load_facebook_vectors
 
     try:
-        model = load_facebook_vectors(str(path.resolve()))
+        with _plain_bin(path, file) as plain:
+            model = load_facebook_vectors(str(plain))
     except (AssertionError, ValueError, struct.error, NotImplementedError) as error:
         raise RefgenError(
             f"{path} is a fastText model that is cut short or that gensim cannot read ({first_line(error)}). "
