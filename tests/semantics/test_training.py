@@ -164,6 +164,28 @@ def test_a_recipes_files_are_found_beside_it(on_toy, tmp_path):
     assert fetch_sources(experiment.strategy) == [tmp_path / "v.txt"]
 
 
+@pytest.mark.parametrize("working", [".", "recipes"])
+def test_the_vectors_of_a_sums_term_are_found_and_kept_by_their_whole_path(on_toy, tmp_path, monkeypatch, working):
+    """They lie beside the recipe, or in the working folder."""
+    (tmp_path / "recipes").mkdir()
+    monkeypatch.chdir(tmp_path)
+    vectors = Path(write_vectors(tmp_path / working / "v.txt", TOY_VECTORS))
+    term = {"class_path": "refgen.rewards.WordMover", "init_args": {"vectors": "v.txt"}}
+    reward = {"class_path": "refgen.rewards.WeightedSum", "init_args": {"rewards": [term]}}
+    recipe = {"strategy": {"class_path": "refgen.strategies.MinimumRisk", "init_args": {"reward": reward}}}
+    (tmp_path / "recipes/mine.yaml").write_text(yaml.safe_dump(recipe))
+    assert fetch_sources(Experiment.from_command("recipes/mine.yaml", [*on_toy, "--out=run"]).strategy) == [vectors]
+
+
+@pytest.mark.parametrize(
+    ("flags", "unused"),
+    [(f"{LOSS}=soft_targets", True), (f"{LOSS}=soft_targets --strategy.alpha=0.9", False), ("--seed=0", False)],
+)
+def test_a_token_loss_with_no_share_of_the_mix_gets_a_warning(on_toy, tmp_path, caplog, flags, unused):
+    Experiment.from_command("reinforce", [*on_toy, f"--out={tmp_path}", *flags.split()])
+    assert ("the token loss has no effect" in caplog.text) == unused
+
+
 def test_the_matrix_in_the_docs_trains(cli, on_toy, tmp_path):
     page = (Path(__file__).parents[2] / "docs/semantics.md").read_text("utf-8")
     (tmp_path / "initials.py").write_text(page.partition("```python\n")[2].partition("```")[0])

@@ -44,6 +44,8 @@ class SequenceStrategy(Strategy):
         require(0 <= alpha <= 1, f"strategy.alpha is {alpha}. It must be from 0 (pure MLE) to 1 (no MLE).")
         if alpha == 0:
             log.warning("strategy.alpha is 0, so the reward has no effect: this trains by MLE alone.")
+        if alpha == 1 and token_loss is not None and type(token_loss) is not CrossEntropy:
+            log.warning("strategy.alpha is 1, so the token loss has no effect. Lower --strategy.alpha to mix it in.")
         self.alpha = alpha
         self.reward = reward or Cider()
         self.search = search or Sampling()

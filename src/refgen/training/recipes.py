@@ -26,7 +26,7 @@ _SHORT_NAMES = {
     },
 }
 _MATRICES = {name: f"{kind.__module__}.{kind.__name__}" for name, kind in MATRICES.items()}
-_WORD_FILE = re.compile(r"(token_loss|reward|matrix)\.(init_args\.)?(vectors|contrasts|wordnet|file)$")
+_WORD_FILE = re.compile(r"(token_loss|rewards?|matrix)\.(init_args\.)?(vectors|contrasts|wordnet|file)$")
 
 
 def shipped_recipes() -> dict[str, Path]:
@@ -96,7 +96,7 @@ def expand(key: str, value: Any, ours: bool = True) -> Any:
         ours = _is_ours(value, ours)
         return {name: expand(f"{key}.{name}", item, ours) for name, item in value.items()}
     if not isinstance(value, str):
-        return value
+        return _beside(Path(), key, value, ours)
     if part == "reward":
         return reward_spec(value)
     if ours and _WORD_FILE.search(key):
@@ -116,6 +116,8 @@ def _beside(folder: Path, key: str, value: Any, ours: bool = True) -> Any:
     """`value` with the vectors and word lists that lie in a recipe's `folder` made absolute."""
     if isinstance(value, dict):
         return {name: _beside(folder, f"{key}.{name}", item, _is_ours(value, ours)) for name, item in value.items()}
+    if isinstance(value, list):  # the terms of a sum
+        return [_beside(folder, key, item, ours) for item in value]
     return _absolute(value, folder) if ours and isinstance(value, str) and _WORD_FILE.search(key) else value
 
 
