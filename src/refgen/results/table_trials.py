@@ -74,7 +74,8 @@ class Evaluations:
         return Result(stored_scores(system), system.predictions.expressions)
 
     def _decoding(self, run: Run) -> Decoding:
-        return Decoding(**self.decoding | {"rerank": run.path if self.decoding.get("rerank") else None})
+        options: dict[str, Any] = {**self.decoding, "rerank": run.path if self.decoding.get("rerank") else None}
+        return Decoding(**options)
 
     def _system(self, run: Run, split: str) -> System:
         file = run.predictions_file(split, self._decoding(run).name)
