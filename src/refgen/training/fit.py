@@ -95,7 +95,7 @@ def _train(
             experiment.validation, assembly.data, assembly.model, scorer, health, checkpoints.on_scores, world
         )
         randomness = RandomState(experiment.seed, world, trainer.strategy.root_device)
-        trainer.callbacks = [randomness, health, validation, *trainer.callbacks, checkpoints]
+        trainer.callbacks = [randomness, health, validation, *trainer.callbacks, checkpoints]  # type: ignore[attr-defined]
         assembly.data.world, assembly.data.goes_on = world, checkpoints.goes_on
         experiment.strategy.take_place(world.rank, world.size)
         if world.first:

@@ -100,8 +100,9 @@ def batches_used(options: dict[str, Any], data: ReferentData) -> dict[str, int]:
 def build_trainer(options: dict[str, Any], run: Run, environment: ClusterEnvironment) -> Trainer:
     """With no callback but its progress bar, and no limit but the epochs: `Limits` and the data see to the rest."""
     limits: dict[str, Any] = {"max_steps": -1, "max_epochs": options["max_epochs"] or -1, "limit_val_batches": None}
+    limits |= dict.fromkeys(("max_time", "min_epochs", "min_steps"))
     trainer = Trainer(
-        **options | limits | dict.fromkeys(("max_time", "min_epochs", "min_steps")),
+        **options | limits,
         logger=False,
         enable_checkpointing=False,
         callbacks=[_ProgressBar()] if options["enable_progress_bar"] else [],

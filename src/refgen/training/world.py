@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, distributed
 
 from refgen.errors import RefgenError
-from refgen.training.rank import is_follower  # noqa: F401
 
 T = TypeVar("T")
 
