@@ -13,6 +13,11 @@ from refgen.models.tokens import continues
 class Reader(nn.LSTM):
     """Sums up an expression as an LSTM's state after its last word."""
 
+    weight_ih_l0: Tensor
+    weight_hh_l0: Tensor
+    bias_ih_l0: Tensor
+    bias_hh_l0: Tensor
+
     def __init__(self, config: SpeakerConfig) -> None:
         super().__init__(config.embedding_size, config.hidden_size, batch_first=True)
 
