@@ -79,6 +79,14 @@ def test_a_second_call_trains_nothing_and_another_budget_is_refused(cli, reprodu
     assert snapshot(out) == before
 
 
+def test_sizes_that_the_command_no_longer_gives_are_not_passed_off_as_the_recipes(cli, reproduced):
+    command, out = reproduced
+    before = snapshot(out)
+    without = [word for word in command if not word.startswith("--speaker.")]
+    assert "hidden_size was" in cli.refuses(*without, "--seeds=3", "--out", out)
+    assert snapshot(out) == before
+
+
 def test_a_figure_borrows_seed_models_and_keeps_a_collapsed_row(cli, reproduced, on_toy, tmp_path):
     seeds = shutil.copytree(reproduced[1], tmp_path / "seeds")
     rows = {
