@@ -37,6 +37,14 @@ def test_logs_and_settings_come_as_numbers(folder):
     assert "data.path" not in settings and "data.path" in runs.settings(varied=False)
 
 
+def test_a_setting_that_is_null_in_one_run_differs(seed_run, tmp_path):
+    for name, value in (("off", "null"), ("on", "0.5")):
+        config = shutil.copytree(seed_run.path, tmp_path / name) / "config.yaml"
+        config.write_text(config.read_text().replace("gradient_clip_val: null", f"gradient_clip_val: {value}"))
+    settings = load_runs(tmp_path).settings()
+    assert list(settings) == ["trainer.gradient_clip_val"] and settings.iloc[1, 0] == 0.5
+
+
 def test_scores_expressions_and_differences_agree_with_the_commands(cli, folder, toy):
     runs = load_runs(folder)
     scores, said = runs.scores("testB"), runs.expressions("testB")

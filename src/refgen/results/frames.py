@@ -71,11 +71,10 @@ class Runs:
 
     def settings(self, *, varied: bool = True) -> pd.DataFrame:
         """A row for each run and a column for each flag: those that differ among the runs that have them, or all."""
-        frame = pd.concat([pd.json_normalize(run.config()) for run in self.runs.values()])
-        frame.index = pd.Index(self.names, name="run")
-        frame.columns = frame.columns.str.replace(r"\.(init_args|class_path)\b", "", regex=True)
-        frame = frame.drop(columns=list(_NOT_SETTINGS))
-        return frame.loc[:, [_varies(frame.iloc[:, i], varied) for i in range(frame.shape[1])]].infer_objects()
+        rows = [_flags(run) for run in self.runs.values()]
+        frame = pd.DataFrame(rows, index=pd.Index(self.names, name="run"))
+        # From the rows, since the frame cannot tell a setting that is null from one that a run lacks.
+        return frame[[key for key in frame if not varied or len({str(row[key]) for row in rows if key in row}) > 1]]
 
     def best(self) -> pd.DataFrame:
         """A row for each run: its validation scores at the step that `best.ckpt` is from. It decodes nothing."""
@@ -167,5 +166,7 @@ class Runs:
         return pd.DataFrame(columns, index=pd.Index([r.ref_id for r in lineup.referents], name="ref_id"))
 
 
-def _varies(column: pd.Series, asked: bool) -> bool:
-    return not asked or column.dropna().astype(str).nunique() > 1
+def _flags(run: Run) -> dict[str, Any]:
+    flat = pd.json_normalize(run.config()).drop(columns=list(_NOT_SETTINGS))
+    flat.columns = flat.columns.str.replace(r"\.(init_args|class_path)\b", "", regex=True)
+    return {str(key): value for key, value in flat.to_dict("records")[0].items()}
