@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from refgen import RefgenError
 from refgen.results.markup import csv_table, latex_text, markdown_table
+from refgen.results.scores import figure
 from refgen.results.setting import Setting
 from refgen.results.table_file import Claim, read_table, shipped_tables
 from refgen.results.table_output import write_table
@@ -107,6 +108,24 @@ def test_verdicts_follow_the_intervals(toy):
     assert [judgement.verdict for judgement in judge(claims, splits, found, toy, None)] == list(expected.values())
 
 
+def test_a_bound_that_excludes_0_is_not_printed_as_0():
+    assert [figure("vocabulary", value, signed=True) for value in (0.12, -0.3, 6.2)] == ["+0.1", "-0.3", "+6"]
+    assert [figure("cider", value, signed=True) for value in (4e-5, -0.0, 0.0234)] == ["+0.00004", "+0.000", "+0.023"]
+
+
+def test_a_cell_from_fewer_seeds_is_noted_and_old_verdicts_go(tmp_path):
+    table = read_table(table_file(tmp_path, scores=["cider", "meteor", "ttr"]))
+    runs = {
+        seed: Result({"cider": 1.0, "meteor": meteor, "ttr": None, "signature": "s"}, {})
+        for seed, meteor in enumerate((0.2, 0.3, None))
+    }
+    filled = FilledTable(table, "", {("mle", "val"): runs}, {}, [], [])
+    assert filled.gaps() == ["mle: METEOR on val is from 2 of its 3 seeds."]
+    (tmp_path / "mine.claims.csv").write_text("from before its claims were removed")
+    write_table(filled, tmp_path)
+    assert not (tmp_path / "mine.claims.csv").exists()
+
+
 @pytest.fixture
 def written(tmp_path):
     rows = {"mle": {"train": "mle", "label": HOSTILE}, "theirs": {"label": "[_Theirs]"}}
@@ -162,6 +181,12 @@ def test_other_data_and_backbones_are_stated(toy):
     assert subset.data == "refcoco+"
     assert [note[-13:] for note in subset.differences()] == ["not RefCOCO+."]
     assert Setting(table, replace(toy, name="refcoco", toy=False), "resnet152.tv_in1k").differences()
+
+
+def test_values_published_on_other_data_are_marked_without_a_list_of_data(toy, tmp_path):
+    table = read_table(table_file(tmp_path, published={"refcoco+": {"mle": [0.7]}}))
+    (note,) = Setting(table, replace(toy, name="refcoco", toy=False), "thumbnail").differences()
+    assert note.endswith("not RefCOCO+.")
 
 
 @needs_real_data

@@ -83,7 +83,7 @@ def reproduce(
     filled = FilledTable(
         table, f"{table.title}, on {dataset.label}", dict(results), setting.published, judgements, notes
     )
-    notes += _choices(filled)
+    notes += [*filled.gaps(), *_choices(filled)]
     return Reproduction(outcomes, filled, write_table(filled, out))
 
 

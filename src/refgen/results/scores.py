@@ -27,7 +27,9 @@ def figure(key: str, value: float | None, digits: int | None = None, *, signed: 
         return MISSING
     if digits is None:
         digits = 0 if key in COUNTS else 2 if key == "asl" else 3
-    return f"{value:{'+' * signed}.{digits}f}"
+    if signed:  # a bound that decides a verdict is not to read as 0
+        digits = next((more for more in range(digits, digits + 4) if round(value, more)), digits)
+    return f"{value + 0.0:{'+' * signed}.{digits}f}"
 
 
 def listener_caveats(scores: Mapping[str, Mapping[str, Any]]) -> list[str]:

@@ -40,7 +40,7 @@ class Setting:
 
     def differences(self) -> list[str]:
         found = []
-        if self.table.data and self.data != (self.whole or self.dataset.name * (self.data not in _SIZES)):
+        if self.data != ANY and self.data != (self.whole or self.dataset.name * (self.data not in _SIZES)):
             found.append(
                 f"The data differs from the paper's: it is {self.dataset.label}, with "
                 f"{len(self.dataset.split('train')):,} training referents, and not {_TITLES.get(self.data, self.data)}."

@@ -24,6 +24,8 @@ def write_table(filled: FilledTable, folder: Path) -> list[Path]:
     paths = {suffix: folder / f"{filled.table.name}.{suffix}" for suffix in (*texts, "png", "pdf")}
     for suffix, text in texts.items():
         write_text(paths[suffix], text)
+    if not filled.judgements:  # earlier verdicts would stand beside numbers that they are not from
+        (folder / f"{filled.table.name}.claims.csv").unlink(missing_ok=True)
     plot = table_plot(filled)
     for suffix in ("png", "pdf"):
         with atomic_file(paths[suffix]) as file:

@@ -10,6 +10,7 @@ from refgen.data.dataset import Dataset
 from refgen.metrics.meteor import MeteorProcess
 from refgen.metrics.resampled import ResampledScorer
 from refgen.metrics.significance import Estimate, Interval, over_seeds
+from refgen.results.scores import NAMES
 from refgen.results.table_file import Claim, Published, Row, Table
 
 HOLDS, FAILS, NOISE, UNTESTED = "holds here", "does not hold here", "cannot be told from noise", "not tested"
@@ -94,6 +95,14 @@ class FilledTable:
         values = {seed: result.scores.get(score) for seed, result in sorted(results.items())}
         defined = {seed: value for seed, value in values.items() if value is not None}
         return Cell(defined, self.published.get((row.name, split, score)))
+
+    def gaps(self) -> list[str]:
+        """A note for each cell whose score only some of its runs have, such as METEOR after `--no-meteor`."""
+        return [
+            f"{self.table.rows[row].label}: {NAMES[score]} on {split} is from {count} of its {len(runs)} seeds."
+            for ((row, split), runs), score in product(self.results.items(), self.table.scores)
+            if 0 < (count := len(self.cell(self.table.rows[row], split, score).values)) < len(runs)
+        ]
 
     def published_difference(self, difference: Difference, score: str) -> float | None:
         rows = difference.higher, difference.than
