@@ -136,7 +136,7 @@ def test_real_glove_is_read_as_gensim_reads_it():
         (b"", "holds no vectors"),
         (b"man \x00\x00\x80?\x00\x00\x80?", "lacks the first line of a binary"),
         (pickle.dumps({}), "pickle"),
-        (gzip.compress(b"man 1 2 3\n" * 99)[:-12], "cut short or damaged"),
+        (gzip.compress(b"man 1 2 3\n" * 99, mtime=0)[:-12], "cut short or damaged"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_place_and_the_cause(tmp_path, content, complaint):
