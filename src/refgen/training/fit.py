@@ -1,15 +1,17 @@
 """`refgen train`: check everything, then hand the strategy to Lightning."""
 
 import logging
+import time
 import warnings
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from lightning_fabric.plugins.environments import ClusterEnvironment
 from pytorch_lightning import Trainer
 
 from refgen.features.hardware import keep_freed_memory
-from refgen.locks import locked
+from refgen.locks import Busy, locked
 from refgen.metrics.scores import Scorer
 from refgen.runs.backbone import keep_backbone
 from refgen.runs.folder import Run
@@ -39,6 +41,7 @@ _IGNORED_ADVICE = (
     ".*checkpoint that ended before the epoch ended",
     ".*`srun` command is available",
 )
+_SECONDS_BETWEEN_ATTEMPTS = 1.0
 
 
 def train(experiment: Experiment, scorer: Scorer, *, wait: bool = False) -> Run:
@@ -69,10 +72,10 @@ def _train(
     trainer = build_trainer(options, run, environment)
     world = joined(trainer)
     with ExitStack() as cleanup:
+        world.on_first(lambda: require_usable(experiment, assembly.fingerprints))
+        _lock_for_all(world, run.path, wait, cleanup)
 
         def begin() -> Progress:
-            require_usable(experiment, assembly.fingerprints)
-            cleanup.enter_context(locked(run.path, wait))
             require_usable(experiment, assembly.fingerprints)  # another process may have begun a run here meanwhile
             progress = Progress.of(run)
             if not limits.finished(progress):
@@ -116,6 +119,24 @@ def _train(
             best = checkpoints.label, progress.best_score, round(progress.best_epoch, 2)
             log.info("Best validation %s: %.3f, at epoch %g.", *best)
     world.gather(None)  # no rank goes on until the first has written everything
+
+
+def _lock_for_all(world: World, folder: Path, wait: bool, cleanup: ExitStack) -> None:
+    """The ranks confer after each attempt, since one that hears nothing for half an hour gives up."""
+
+    def attempt() -> bool:
+        try:
+            cleanup.enter_context(locked(folder))
+        except Busy:
+            if not wait:
+                raise
+            return False
+        return True
+
+    if not world.on_first(attempt):
+        log.info("Waiting for the process that is writing %s.", folder)
+        while not world.on_first(attempt):
+            time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
 
 
 def _announce(experiment: Experiment, assembly: Assembly, progress: Progress, trainer: Trainer, world: World) -> None:

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 import torch
 from lightning_fabric.plugins.environments import ClusterEnvironment
@@ -45,6 +46,7 @@ def launched(devices: int, nodes: int, recipe: str) -> Iterator[ClusterEnvironme
         return
     with ExitStack() as cleanup:
         cleanup.callback(_restore, dict(os.environ), torch.get_num_threads(), logging.getLogger("refgen").level)
+        cleanup.push(lambda _, error, __: _leave_alone(error) if error else None)
         followers = None if started_as_rank() else _Followers(devices, nodes, recipe, cleanup)
         try:
             yield _environment(devices, nodes)
@@ -66,6 +68,23 @@ def joined(trainer: Trainer) -> World:
     if not world.first:
         logging.getLogger("refgen").setLevel(logging.ERROR)
     return world
+
+
+def _leave_alone(error: BaseException) -> None:
+    """After a failure. NCCL's orderly end would wait for the other ranks, which are waiting for this one's gradient."""
+    if not (torch.distributed.is_initialized() and torch.distributed.get_backend() == "nccl"):
+        return
+    last_resort = threading.Timer(_SECONDS_TO_NOTICE, _exit_now, [str(error) or type(error).__name__])
+    last_resort.start()  # aborting has been known to hang too
+    try:
+        torch.distributed.distributed_c10d._abort_process_group()
+    finally:
+        last_resort.cancel()
+
+
+def _exit_now(cause: str) -> NoReturn:
+    print(f"error: {cause}", file=sys.stderr, flush=True)
+    os._exit(1)
 
 
 def _restore(environment: dict[str, str], threads: int, level: int) -> None:
@@ -144,8 +163,7 @@ class _Followers:
         """NCCL and the first meeting would wait half an hour for a dead rank, in code that nothing can interrupt."""
         while not self._over.wait(1):
             if (cause := self.failure()) and not self._over.wait(_SECONDS_TO_NOTICE):
-                print(f"error: {cause}", file=sys.stderr, flush=True)
-                os._exit(1)
+                _exit_now(cause)
 
     def part(self) -> None:
         self._over.set()
