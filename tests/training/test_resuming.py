@@ -74,6 +74,19 @@ def test_checkpoints_are_taken_by_the_clock_and_do_not_pile_up(cli, on_toy, tmp_
     assert sorted(path.name for path in Run(tmp_path).last.parent.iterdir()) == ["best.ckpt", "last.ckpt"]
 
 
+def test_a_new_best_within_an_epoch_is_never_trained_again(cli, on_toy, tmp_path):
+    command, run = (
+        ["train", "mle", *on_toy, *SHORT, "--trainer.val_check_interval=2", "--out"],
+        Run(tmp_path / "broken"),
+    )
+    with cluster.at_step(3, lambda: 1 / 0), pytest.raises(ZeroDivisionError):
+        cli(*command, run.path)
+    assert saved_step(run) == torch.load(run.best)["global_step"] == 2
+    cli(*command, run.path)
+    cli(*command, tmp_path / "whole")
+    assert_same_run(run, Run(tmp_path / "whole"))
+
+
 def test_a_run_killed_before_its_last_validation_makes_up_for_it(cli, on_toy, tmp_path, monkeypatch):
     command = ["train", "mle", *on_toy, *SHORT, "--trainer.max_steps=6", "--out"]
     cli(*command, tmp_path / "whole")

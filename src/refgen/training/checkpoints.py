@@ -107,7 +107,9 @@ class Checkpoints(Checkpoint):
             trainer.strategy.root_device,
         )
         limit = self.limits.reached(progress, out_of_time and progress.step > self._first_step)
-        if (save or due or signalled or limit) and progress.step != self._saved_step:
+        # A GPU does not repeat its steps exactly. Taken again, they would log other scores than best.ckpt has.
+        improved = self._saved_step < (progress.best_step or 0) <= progress.step
+        if (save or due or signalled or limit or improved) and progress.step != self._saved_step:
             self._save(trainer)
         if signalled:
             self.requests.received = self.requests.received or signal.SIGTERM

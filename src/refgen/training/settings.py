@@ -53,7 +53,7 @@ class ValidationConfig:
 
 @dataclass
 class CheckpointConfig:
-    """`last.ckpt`, which is also written after each epoch and when a signal or a limit stops the run.
+    """`last.ckpt`, which is also written after each epoch or new best, and when a signal or a limit stops the run.
 
     Args:
         minutes: The longest time between two checkpoints. 0 takes one after each step, and null none by the clock.
