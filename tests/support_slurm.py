@@ -39,6 +39,7 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 MessageTimeout=60
 KillWait=300
+WaitTime=1
 MinJobAge=3600
 GresTypes=gpu
 NodeName={host} CPUs=2 RealMemory=32000 Gres=gpu:2

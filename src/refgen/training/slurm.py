@@ -100,8 +100,9 @@ class Slurm:
             dependency=":".join(["afterok", *after]) if after else None,
             setup=settings.setup,
             stderr_to_stdout=True,
-            # Some versions of srun do not take the CPUs from the job.
-            srun_args=["--kill-on-bad-exit=1", f"--cpus-per-task={settings.cpus}"],
+            # Some versions of srun do not take the CPUs from the job. A cluster's WaitTime would kill the first rank,
+            # which evaluates after the others have ended.
+            srun_args=["--kill-on-bad-exit=1", "--wait=0", f"--cpus-per-task={settings.cpus}"],
             additional_parameters={key: value for key, value in options.items() if value is not False},
         )
         flags = [f"--trainer.devices={processes}", f"--trainer.num_nodes={nodes}"]
