@@ -9,7 +9,7 @@ from PIL import Image
 
 from refgen.runs.folder import Run
 from refgen.training import wandb_run
-from support_cluster import assert_same_run, outside_slurm, signalled
+from support_cluster import assert_same_run, at_step, outside_slurm, signalled
 from support_wandb import offline_runs, own_wandb
 
 SHORT = ["--trainer.limit_train_batches=3", "--trainer.max_epochs=2", "--trainer.log_every_n_steps=2"]
@@ -83,6 +83,22 @@ def test_a_client_that_breaks_costs_one_warning_and_changes_nothing(cli, on_toy,
     monkeypatch.setattr("wandb.Run.log", lambda *_: 1 / 0)
     assert cli(*command, tmp_path / "broken", "--wandb.mode=offline").err.count("W&B failed") == 1
     assert_same_run(Run(tmp_path / "broken"), Run(tmp_path / "plain"))
+
+
+def test_after_its_service_is_killed_the_next_training_logs_again(cli, on_toy, tmp_path):
+    import wandb
+
+    def kill():
+        service = wandb.setup().assert_service()._proc._process
+        service.kill()
+        service.wait()
+
+    command, run = ["train", "mle", *on_toy, *SHORT, "--wandb.mode=offline", "--out"], Run(tmp_path / "next")
+    with at_step(1, kill):
+        assert cli(*command, tmp_path / "first").err.count("W&B failed") == 1
+    assert "W&B failed" not in cli(*command, run.path).err
+    (logged,) = offline_runs(run)
+    assert_holds_the_metrics(logged, run)
 
 
 def test_a_picture_is_the_photo_with_a_red_box_around_the_referent(toy):

@@ -75,13 +75,16 @@ class WandbRun(Logger):
 
     def finish(self, best: Mapping[str, Any], failed: bool = False, stopped: bool = False) -> None:
         """`best` is the row of `best.ckpt`. Its scores become the summary, which is what a sweep ranks by."""
-        if self.experiment is None:
-            return
-        with self._tolerated():
-            self.experiment.summary.update(
-                {key: value for key, value in _typed(best).items() if key.startswith("val/")}
-            )
-            self.experiment.finish(exit_code=int(failed or stopped))
+        if self.experiment is not None:
+            with self._tolerated():
+                scores = {key: value for key, value in _typed(best).items() if key.startswith("val/")}
+                self.experiment.summary.update(scores)
+                self.experiment.finish(exit_code=int(failed or stopped))
+        if self._broken:  # a dead service would fail each later trial too, and end the process with a traceback
+            with suppress(Exception, SystemExit):
+                import wandb
+
+                wandb.teardown()
 
     @contextmanager
     def _tolerated(self) -> Iterator[None]:
