@@ -46,7 +46,7 @@ def launched(devices: int, nodes: int, recipe: str) -> Iterator[ClusterEnvironme
         return
     with ExitStack() as cleanup:
         cleanup.callback(_restore, dict(os.environ), torch.get_num_threads(), logging.getLogger("refgen").level)
-        cleanup.push(lambda _, error, __: _leave_alone(error) if error else None)
+        cleanup.push(lambda _, error, __: _leave_alone(error))
         followers = None if started_as_rank() else _Followers(devices, nodes, recipe, cleanup)
         try:
             yield _environment(devices, nodes)
@@ -70,9 +70,9 @@ def joined(trainer: Trainer) -> World:
     return world
 
 
-def _leave_alone(error: BaseException) -> None:
+def _leave_alone(error: BaseException | None) -> None:
     """After a failure. NCCL's orderly end would wait for the other ranks, which are waiting for this one's gradient."""
-    if not (torch.distributed.is_initialized() and torch.distributed.get_backend() == "nccl"):
+    if error is None or not torch.distributed.is_initialized() or torch.distributed.get_backend() != "nccl":
         return
     last_resort = threading.Timer(_SECONDS_TO_NOTICE, _exit_now, [str(error) or type(error).__name__])
     last_resort.start()  # aborting has been known to hang too
