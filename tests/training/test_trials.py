@@ -1,7 +1,7 @@
 from refgen.metrics.scores import Scorer
 from refgen.runs.folder import Run
 from refgen.training.trials import Trial, run_trials
-from support import snapshot
+from support import SMALL, snapshot
 
 
 def test_trials_share_a_seed_model_skip_what_is_finished_and_outlive_a_failure(on_toy, tmp_path):
@@ -33,3 +33,7 @@ def test_trials_share_a_seed_model_skip_what_is_finished_and_outlive_a_failure(o
 
     (other,) = run_trials([Trial("mle", [*flags, "--optimizer.lr=0.1"], seed.out)], Scorer(), tmp_path)
     assert (other.state, "optimizer.lr was" in other.detail) == ("failed", True)
+
+    sizeless = [flag for flag in flags if flag not in SMALL]
+    (other,) = run_trials([Trial("mle", sizeless, seed.out)], Scorer(), tmp_path)
+    assert (other.state, "speaker.hidden_size was 64" in other.detail) == ("failed", True)

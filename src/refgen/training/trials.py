@@ -15,6 +15,7 @@ from refgen.training.jobs import Job, Outcome, run_here
 from refgen.training.launch import started_as_rank
 from refgen.training.rank import is_follower
 from refgen.training.slurm import Slurm
+from refgen.training.stages import by_key
 from refgen.training.trainer import layout
 
 
@@ -49,7 +50,10 @@ class Trial(Job):
     def _planned(self) -> Experiment:
         """As far as it is known before the seed model is there."""
         inherited = ["--data.path=.", "--data.backbone=inherited"] if self.seed else []
-        return Experiment.from_command(self.recipe, [*inherited, *self.flags, f"--out={self.out}"])
+        # Taking its shape from its own folder, an old trial would pass beside new ones of another shape.
+        seeded = bool(self.seed) or "init_from" in by_key(self.flags)
+        flags = [*inherited, *self.flags, f"--out={self.out}"]
+        return Experiment.from_command(self.recipe, flags, inherit_from_out=seeded)
 
     def fetch(self) -> None:
         fetch_sources(self._planned().strategy)
