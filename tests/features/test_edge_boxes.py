@@ -23,7 +23,7 @@ def test_thin_and_overhanging_boxes_give_finite_features_in_every_block(tmp_path
         save_file(create_model(backbone).state_dict(), weights := tmp_path / "weights.safetensors")
     scenes = Scenes.load(dataset, dataset.split("val"), extract(dataset, backbone, weights=weights))
     features = scenes.features(scenes.referred)
-    assert len(features) == 5
+    assert len(features) == 6
     for block in features.values():
         assert len(block) == len(BOXES)
         assert np.isfinite(block.numpy()).all()

@@ -4,6 +4,7 @@ import yaml
 from refgen.decoding import Beam
 from refgen.rewards import Bleu, WeightedSum
 from refgen.strategies import MeanBaseline, SampleBaseline
+from refgen.strategies.optimizer import OptimizerConfig
 from refgen.training.experiment import Experiment
 from refgen.training.recipes import shipped_recipes
 
@@ -16,7 +17,7 @@ def experiment(recipe, flags=""):
 
 def test_recipes_have_the_papers_settings():
     mle, mrt, scst = (experiment(name) for name in ("mle", "mrt", "scst"))
-    assert vars(mle.optimizer) == {"lr": 5e-4, "decay": 0.8, "decay_every": 3}
+    assert mle.optimizer == OptimizerConfig(5e-4, 0.8, 3, beta1=0.9, visual_lr=None, tenfold_steps=None)
     assert (mle.speaker.hidden_size, mle.speaker.embedding_size, mle.speaker.dropout) == (512, 512, 0)
     assert (mle.data.batch_size, mle.data.min_count, mle.speaker.max_length) == (128, 6, 10)
     assert (mrt.optimizer.lr, mrt.optimizer.decay, mrt.strategy.candidates) == (5e-5, 1, 5)
