@@ -22,6 +22,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ["REFGEN_MIRRORS"] = "nowhere:"  # no test asks the real hosts for RefCOCO
+for inherited in ("MAKEFLAGS", "ARGS"):  # those of `make test ARGS=...` would reach a make that a test starts
+    os.environ.pop(inherited, None)
 
 
 class Result(NamedTuple):
