@@ -103,12 +103,6 @@ class RowTrial(Trial):
         file = self._collapse_file
         return file.is_file() and read_versioned(file, FORMAT, ("id",))["id"] == Run(self.out).record()["id"]
 
-    def _planned(self) -> Experiment:
-        """Without the sizes of the run in its folder, which the table would not state and new seeds would not get."""
-        if self.seed:
-            return super()._planned()
-        return Experiment.from_command(self.recipe, [*self.flags, f"--out={self.out}"], inherit_from_out=False)
-
     def is_finished(self) -> bool:
         if not self.collapsed:
             return super().is_finished()
