@@ -1,15 +1,35 @@
 """Options that several commands share."""
 
 import json
+import shlex
 from argparse import ArgumentParser
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from refgen.errors import RefgenError
 
 if TYPE_CHECKING:
     from refgen.metrics.signed import SignedScores
 
 RECIPE = "a YAML file, or a shipped recipe: mle, reinforce, scst, mrt, slr, listener, soft-targets, word-distance, best"
 BACKBONE = "a timm model, thumbnail or labels"
+
+
+def split_words(text: str, source: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise RefgenError(f"{source} {text}: {error}. Check its quotes.") from error
+
+
+def add_backbone(parser: ArgumentParser, flag: str) -> None:
+    parser.add_argument(
+        flag, dest="backbone", metavar="NAME", help=f"{BACKBONE} (default: ResNet-152; thumbnail for toy)"
+    )
+
+
+def add_root(parser: ArgumentParser) -> None:
+    parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
 
 
 def add_images(parser: ArgumentParser, skip: bool) -> None:

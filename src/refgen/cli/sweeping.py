@@ -1,6 +1,5 @@
 """What `refgen sweep` and `refgen trial` share."""
 
-import shlex
 from argparse import ArgumentError, ArgumentParser, Namespace
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -13,26 +12,14 @@ if TYPE_CHECKING:
     from refgen.training.sweep import Sweep
 
 
-def split_words(text: str, source: str) -> list[str]:
-    try:
-        return shlex.split(text)
-    except ValueError as error:
-        raise RefgenError(f"{source} {text}: {error}. Check its quotes.") from error
-
-
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--data.path", dest="data", help="toy, a RefCOCO archive, or a prepared data set")
-    parser.add_argument(
-        "--data.backbone",
-        dest="backbone",
-        metavar="NAME",
-        help=f"{options.BACKBONE} (default: ResNet-152; thumbnail for toy)",
-    )
+    options.add_backbone(parser, "--data.backbone")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/DATA/sweeps/NAME")
     parser.add_argument("--seed-args", default="", metavar="FLAGS", help="settings for the MLE seed model alone")
     options.add_images(parser, skip=True)
     options.add_weights(parser)
-    parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
+    options.add_root(parser)
 
 
 def read_options(words: Sequence[str]) -> Namespace:
@@ -63,7 +50,7 @@ def build_sweep(
         }
     )
     flags, features, folder = [*fallback.settings, *arguments.settings], None, given.root / "runs"
-    seed_flags = split_words(given.seed_args, "--seed-args")
+    seed_flags = options.split_words(given.seed_args, "--seed-args")
     if given.data:
         dataset = prepared(given.data, given.root, given.images, given.skip_missing_images)
         features = Extraction.of(dataset, given.backbone, given.images, given.weights, shards)

@@ -47,7 +47,8 @@ def score_predictions(
     return SignedScores(scores, signature(dataset, referents, predictions.origin))
 
 
-def _referents(predictions: Predictions, dataset: Dataset, name: str | Path) -> list[Referent]:
+def predicted_referents(predictions: Predictions, dataset: Dataset, name: str | Path) -> list[Referent]:
+    """In order of `ref_id`. Refuses ids that the data set lacks, and warns of predictions made for another."""
     by_id = {referent.ref_id: referent for referent in dataset.annotations.referents}
     if unknown := [key for key in predictions.expressions if key not in by_id]:
         raise RefgenError(
@@ -56,7 +57,11 @@ def _referents(predictions: Predictions, dataset: Dataset, name: str | Path) -> 
         )
     if predictions.origin.get("dataset", dataset.fingerprint) != dataset.fingerprint:
         log.warning("%s was made for other annotations than %s, where ids may mean other objects.", name, dataset.path)
-    referents = [by_id[key] for key in sorted(predictions.expressions)]
+    return [by_id[key] for key in sorted(predictions.expressions)]
+
+
+def _referents(predictions: Predictions, dataset: Dataset, name: str | Path) -> list[Referent]:
+    referents = predicted_referents(predictions, dataset, name)
     counts = Counter(referent.split for referent in referents)
     if len(counts) > 1:
         mix = ", ".join(f"{count:,} of {split}" for split, count in counts.items())

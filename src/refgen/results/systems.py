@@ -12,6 +12,7 @@ from refgen.data.predictions import Predictions, read_predictions
 from refgen.data.records import Referent
 from refgen.errors import RefgenError, require
 from refgen.files import digest, read_versioned
+from refgen.metrics.signed import predicted_referents
 from refgen.runs.folder import FORMAT, Run
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,7 @@ def line_up(
     runs = [source if isinstance(source, Run) else _run_holding(source) for source in sources]
     dataset = dataset_of([run for run in runs if run], data)
     by_id = {referent.ref_id: referent for referent in dataset.annotations.referents}
-    files = {source: _read(source, dataset, by_id) for source in sources if isinstance(source, Path)}
+    files = {source: _read(source, dataset) for source in sources if isinstance(source, Path)}
     if split is None:
         splits = {by_id[key].split for predictions in files.values() for key in predictions.expressions} or {"val"}
         require(
@@ -203,13 +204,7 @@ def _naming(source: Run | Path, run: Run | None) -> Path:
     return run.path.with_name(f"{run.path.name} ({source.stem})") if run else source.with_name(source.stem)
 
 
-def _read(path: Path, dataset: Dataset, by_id: dict[int, Referent]) -> Predictions:
+def _read(path: Path, dataset: Dataset) -> Predictions:
     predictions = read_predictions(path)
-    if unknown := [key for key in predictions.expressions if key not in by_id]:
-        raise RefgenError(
-            f"{path}: ref_id {unknown[0]} is not in {dataset.path} ({len(unknown):,} such ids in all). "
-            "Give --data the data set that the predictions were made for."
-        )
-    if predictions.origin.get("dataset", dataset.fingerprint) != dataset.fingerprint:
-        log.warning("%s was made for other annotations than %s, where ids may mean other objects.", path, dataset.path)
+    predicted_referents(predictions, dataset, path)
     return predictions

@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from refgen.cli import options
 from refgen.errors import require
 
 SUMMARY = "check devices, Java, WordNet, W&B and data, and say how to fix each"
@@ -11,7 +12,7 @@ SUMMARY = "check devices, Java, WordNet, W&B and data, and say how to fix each"
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", nargs="*", type=Path, metavar="DATA", help="default: the data sets in ROOT/data")
-    parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
+    options.add_root(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
 

@@ -1,10 +1,8 @@
 """`refgen pipeline`."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 from refgen.cli import options, placement
-from refgen.cli.sweeping import split_words
 
 SUMMARY = "prepare, extract, train and evaluate, doing only what is missing"
 TAKES_SETTINGS = True
@@ -16,12 +14,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--data", default="toy", help="toy (default), refcoco, refcoco+, annotations, or a prepared data set"
     )
-    parser.add_argument(
-        "--backbone", metavar="NAME", help=f"{options.BACKBONE} (default: ResNet-152; thumbnail for toy)"
-    )
+    options.add_backbone(parser, "--backbone")
     options.add_images(parser, skip=True)
     options.add_weights(parser)
-    parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
+    options.add_root(parser)
     parser.add_argument("--split", default="val", help="the split to show (default: val)")
     parser.add_argument("--seed-args", default="", metavar="FLAGS", help="settings for the MLE seed model alone")
     placement.add_placement(parser)
@@ -32,7 +28,7 @@ def run(arguments: Namespace) -> None:
     from refgen.results.text import examples_table, scores_table
     from refgen.training.pipeline import run_pipeline
 
-    seed_flags = split_words(arguments.seed_args, "--seed-args")
+    seed_flags = options.split_words(arguments.seed_args, "--seed-args")
     with Scorer() as scorer:
         results = run_pipeline(
             arguments.recipe,

@@ -5,7 +5,6 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from refgen.cli import options, placement
-from refgen.cli.sweeping import split_words
 
 log = logging.getLogger(__name__)
 
@@ -23,12 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--data.path", dest="data", default="toy", help="toy (default), a RefCOCO archive, or a prepared data set"
     )
-    parser.add_argument(
-        "--data.backbone",
-        dest="backbone",
-        metavar="NAME",
-        help=f"{options.BACKBONE} (default: ResNet-152; thumbnail for toy)",
-    )
+    options.add_backbone(parser, "--data.backbone")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/DATA/tables/BACKBONE")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="train with seeds 0 to N-1 (default: 3)")
     parser.add_argument("--seed-args", default="", metavar="FLAGS", help="settings for the seed models alone")
@@ -36,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--no-meteor", dest="meteor", action="store_false", help="leave METEOR's cells empty")
     options.add_images(parser, skip=True)
     options.add_weights(parser)
-    parser.add_argument("--root", type=Path, default=Path(), metavar="DIR", help="where data/ and runs/ go")
+    options.add_root(parser)
     placement.add_placement(parser)
 
 
@@ -44,7 +38,7 @@ def run(arguments: Namespace) -> None:
     from refgen.results.table_file import read_table
 
     table = read_table(arguments.table)
-    seed_flags = split_words(arguments.seed_args, "--seed-args")
+    seed_flags = options.split_words(arguments.seed_args, "--seed-args")
 
     from refgen.metrics.scores import Scorer
     from refgen.results.reproduce import reproduce

@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> None:
     point = {key: flag.partition("=")[2] for key, flag in by_key(words[start + 1 :]).items()}
     # The agent's command line comes from the sweep file, so here the environment has the last word.
     arguments.settings = [*(["--wandb.mode=online"] if under_agent() else []), *words[:start]]
-    exported = sweeping.read_options(sweeping.split_words(os.environ.get("REFGEN_ARGS", ""), "REFGEN_ARGS"))
+    exported = sweeping.read_options(options.split_words(os.environ.get("REFGEN_ARGS", ""), "REFGEN_ARGS"))
     group = by_key([*arguments.settings, *exported.settings]).get("wandb.group", "").partition("=")[2]
     name = re.sub(r"[^\w+-]", "_", group or os.environ.get("WANDB_SWEEP_ID") or Path(arguments.recipe).stem)
     sweep = sweeping.build_sweep(arguments.recipe, name, exported, arguments, point)
