@@ -30,11 +30,32 @@ class Matmul:
         # On a CPU without native support, rounding around a float32 matmul gives the same numbers much faster.
         native = device.type != "cpu" or (self._rounded == torch.bfloat16 and has_bfloat16(device))
         self._computed = self._rounded if native else full
+        self._pads = device.type == "cpu" and self._computed == torch.bfloat16
 
     def cast(self, tensor: Tensor) -> Tensor:
         """Convert `tensor` to an operand. This is a separate step so that an operand can be reused."""
         return tensor.detach().to(self._rounded).to(self._computed)
 
-    def __call__(self, left: Tensor, right: Tensor) -> Tensor:
-        """Multiply two results of `cast`, and return the product in full precision."""
-        return (left @ right).to(self._rounded).to(self._full)
+    def __call__(self, rows: Tensor, weight: Tensor) -> Tensor:
+        """Multiply `[rows, m]` by `[m, n]`, both results of `cast`, and return the product in full precision."""
+        return self._widened((self._padded(rows) @ weight)[: len(rows)])
+
+    def outer_sum(self, left: Tensor, right: Tensor) -> Tensor:
+        """Sum the outer products of the rows of `[rows, m]` and `[rows, n]`, which gives a weight's gradient."""
+        return self._widened(self._padded(left).T @ self._padded(right))
+
+    def _padded(self, rows: Tensor) -> Tensor:
+        return pad_rows(rows) if self._pads else rows
+
+    def _widened(self, product: Tensor) -> Tensor:
+        return product.to(self._rounded).to(self._full)
+
+
+def pad_rows(rows: Tensor) -> Tensor:
+    """Append rows of zeros up to a multiple of 16, and to one of eight counts between two powers of two.
+
+    On a CPU, oneDNN compiles a kernel for each new shape of a bfloat16 product, which can take longer than the product.
+    With few counts of rows, it finds them all in its cache.
+    """
+    missing = -len(rows) % max(16, 2 ** len(rows).bit_length() // 16)
+    return torch.cat([rows, rows.new_zeros(missing, *rows.shape[1:])]) if missing else rows

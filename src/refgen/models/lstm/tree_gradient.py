@@ -39,7 +39,7 @@ class _TreeRows(torch.autograd.Function):
             used, d_logits = _log_softmax_backward(nodes, d_rows)
             d_output_bias, d_logits = d_logits.sum(0), matmul.cast(d_logits)
             outputs = nodes.apply_dropout(nodes.hidden.index_select(0, used), used)
-            d_output = matmul(d_logits.T, matmul.cast(outputs))
+            d_output = matmul.outer_sum(d_logits, matmul.cast(outputs))
             d_hidden = nodes.hidden.new_zeros(nodes.referents + len(d_rows), nodes.hidden.shape[1])
             d_hidden.index_copy_(0, used, nodes.apply_dropout(matmul(d_logits, nodes.output_weight), used))
             d_cell = torch.zeros_like(d_hidden)
@@ -107,8 +107,8 @@ def _backprop_through_time(nodes: Nodes, used: Tensor, d_hidden: Tensor, d_cell:
     embedding = nodes.decoder.embedding.weight
     d_bias, by_token = by_token.sum(0), matmul.cast(by_token)
     d_embedding = torch.zeros_like(embedding).index_copy_(0, tokens, matmul(by_token, nodes.input_weight))
-    d_input = matmul(by_token.T, matmul.cast(embedding.index_select(0, tokens)))
-    d_recurrent = matmul(matmul.cast(by_parent).T, matmul.cast(nodes.hidden.index_select(0, parents)))
+    d_input = matmul.outer_sum(by_token, matmul.cast(embedding.index_select(0, tokens)))
+    d_recurrent = matmul.outer_sum(matmul.cast(by_parent), matmul.cast(nodes.hidden.index_select(0, parents)))
     d_visual_gates = None
     if nodes.visual_gates is not None:
         d_visual_gates = torch.zeros_like(nodes.visual_gates).index_add_(0, nodes.referent[parents], by_parent)

@@ -1,7 +1,7 @@
 """The transformer's decoder. It runs on any set of prefixes, and an engine says which those are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from refgen.models.config import SpeakerConfig
-from refgen.models.precision import full_precision
+from refgen.models.precision import full_precision, pad_rows
 from refgen.models.transformer.attention import attention, split_heads
 from refgen.models.transformer.scene_encoder import Scene
 
@@ -38,21 +38,30 @@ class Layout:
     slots: int
     used: Tensor | None = None
     """`[nodes]`: each node's index in the flattened grid. None stands for all of it, in order."""
+    padded: bool = False
+    """Whether the `used` nodes are followed by spare rows, up to a count that `pad_rows` chooses."""
+
+    def pad(self, nodes: Tensor) -> Tensor:
+        return pad_rows(nodes) if self.padded else nodes
+
+    def unpad(self, nodes: Tensor) -> Tensor:
+        return nodes[: len(self.used)] if self.padded and self.used is not None else nodes
 
     def to_grid(self, nodes: Tensor) -> Tensor:
         if self.used is not None:
+            nodes = self.unpad(nodes)
             nodes = nodes.new_zeros(self.referents * self.slots, nodes.shape[1]).index_copy_(0, self.used, nodes)
         return nodes.view(self.referents, self.slots, -1)
 
     def to_nodes(self, grid: Tensor) -> Tensor:
         flat = grid.reshape(self.referents * self.slots, -1)
-        return flat if self.used is None else flat.index_select(0, self.used)
+        return flat if self.used is None else flat.index_select(0, self.pad(self.used))
 
     def spread(self, values: Tensor) -> Tensor:
         """Give each node its referent's row of `[referents, width]` values."""
         if self.used is None:
             return self.to_nodes(values[:, None].expand(-1, self.slots, -1))
-        return values.index_select(0, self.used // self.slots)
+        return values.index_select(0, self.pad(self.used) // self.slots)
 
 
 class Decoder(nn.Module):
@@ -97,6 +106,9 @@ class Decoder(nn.Module):
         self, tokens: Tensor, positions: Tensor, layout: Layout, memory: Memory, self_attention: SelfAttention
     ) -> Tensor:
         """Compute `[nodes, vocabulary]` log-probabilities from each node's last token and its position."""
+        if layout.used is not None and tokens.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
+            layout = replace(layout, padded=True)
+            tokens, positions = layout.pad(tokens), layout.pad(positions.expand_as(tokens))
         masks = None if memory.dropout_masks is None else iter(memory.dropout_masks.unbind(1))
 
         def dropout(values: Tensor) -> Tensor:
@@ -119,4 +131,4 @@ class Decoder(nn.Module):
             hidden = hidden + dropout(cross.out_proj(layout.to_nodes(attended.transpose(1, 2))))
 
             hidden = hidden + dropout(layer.linear2(layer.linear1(layer.norm3(hidden)).relu()))
-        return full_precision(self.output(self.stack.norm(hidden))).log_softmax(-1)
+        return full_precision(layout.unpad(self.output(self.stack.norm(hidden)))).log_softmax(-1)
