@@ -34,7 +34,8 @@ def table_file(tmp_path, **content):
 
 def test_the_shipped_tables_have_the_papers_rows_and_values():
     tables = {name: read_table(name) for name in shipped("table")}
-    assert set(tables) == {*"table1 table2 table3 figure1 figure2 semantic matrices distances diversity".split()}  # noqa: SIM905
+    papers = {"table1", "table2", "table3", "figure1", "figure2", "semantic", "matrices", "distances"}
+    assert set(tables) == papers | {"diversity", "rates"}
     for table in (table for table in tables.values() if table.seed_rows):
         assert "MLE continued" in [row.series or row.label for row in table.rows.values()]
     third = tables["table3"]

@@ -16,7 +16,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "table",
         metavar="TABLE",
-        help="a YAML file, or table1, table2, table3, figure1, figure2, semantic, matrices, distances, diversity",
+        help="a YAML file, or table1, table2, table3, figure1, figure2, semantic, matrices, distances, diversity, "
+        "rates",
     )
     options.add_training_data(parser, "toy")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/DATA/tables/BACKBONE")
