@@ -149,4 +149,4 @@ def _choices(filled: FilledTable) -> list[str]:
         if row.x is not None and (mean := filled.cell(row, "val", table.scores[0]).mean) is not None:
             series[row.series or table.name].append((mean, row.x))
     best = [f"{table.x} = {max(points)[1]:g} for {name}" for name, points in series.items() if len(points) > 1]
-    return [f"Validation {NAMES[table.scores[0]]} is highest at {' and '.join(best)}."] if best else []
+    return [f"Validation {NAMES[table.scores[0]]} is highest at {', '.join(best)}."] if best else []
