@@ -5,7 +5,16 @@ import torch
 
 from refgen.decoding import Beam, Sampling
 from refgen.rewards import Bleu, Cider, WeightedSum
-from refgen.strategies import MLE, GreedyBaseline, MeanBaseline, MinimumRisk, Reinforce, SelfCritical
+from refgen.strategies import (
+    MLE,
+    DirectPreference,
+    GreedyBaseline,
+    GroupBaseline,
+    MeanBaseline,
+    MinimumRisk,
+    Reinforce,
+    SelfCritical,
+)
 from refgen.strategies.optimizer import OptimizerConfig
 from refgen.text import Vocabulary
 from support import REFERENCES, both_speakers, gradient, needs_gpu, tiny_speaker, world
@@ -22,6 +31,8 @@ STRATEGIES = {
     "scst with mean, a sum and a cut": lambda: SelfCritical(
         MeanBaseline(), samples=3, reward=WeightedSum([Cider(), Bleu()]), search=Sampling(0.8, 5, 0.9)
     ),
+    "grpo with every extra term": lambda: Reinforce(GroupBaseline(), 4, kl=0.1, entropy=0.1, logit_adjustment=0.3),
+    "dpo": lambda: DirectPreference(4),
 }
 every_strategy = pytest.mark.parametrize("name", STRATEGIES)
 VOCABULARY = Vocabulary(["left", "man", "the", "a", "b", "c"])
@@ -39,7 +50,7 @@ def one_step(name, engine, device="cpu", speaker_kind="lstm"):
     strategy, batch = set_up(name, engine, device, speaker_kind)
     torch.manual_seed(1)  # the engines use the same random numbers, so they draw the same candidates
     loss = strategy.loss(batch)
-    return loss, gradient(loss, strategy), strategy.take_tracked()
+    return loss, gradient(loss, strategy.speaker), strategy.take_tracked()
 
 
 @both_speakers
@@ -57,7 +68,7 @@ def test_a_step_runs_on_meta_tensors_which_hold_no_values(name, speaker_kind):
     strategy, batch = set_up(name, "auto", "meta", speaker_kind)
     strategy.speaker.config.dropout = 0.3
     strategy.training_step(batch, 0).backward()
-    assert all(parameter.grad.shape == parameter.shape for parameter in strategy.parameters())
+    assert all(parameter.grad.shape == parameter.shape for parameter in strategy.speaker.parameters())
 
 
 def test_the_tree_does_read_values_so_the_test_above_can_fail():

@@ -11,9 +11,18 @@ from refgen.decoding import Beam, Sampling
 from refgen.models.packing import set_capacity
 from refgen.rewards import Bleu, Cider, Reward, WeightedSum
 from refgen.runs.folder import Run
-from refgen.strategies import MLE, GreedyBaseline, MeanBaseline, MinimumRisk, Reinforce, SelfCritical
+from refgen.strategies import (
+    MLE,
+    DirectPreference,
+    GreedyBaseline,
+    GroupBaseline,
+    MeanBaseline,
+    MinimumRisk,
+    Reinforce,
+    SelfCritical,
+)
 from refgen.training.capture import CapturedStep, should_capture
-from support import REFERENCES, ROOT, needs_gpu, tiny_speaker, world
+from support import REFERENCES, ROOT, both_speakers, needs_gpu, tiny_speaker, world
 
 STRATEGIES = {
     "mle": MLE,
@@ -24,14 +33,16 @@ STRATEGIES = {
     "scst with a sum and a cut": lambda: SelfCritical(
         MeanBaseline(), samples=3, reward=WeightedSum([Cider(), Bleu()]), search=Sampling(0.8, 3, 0.9)
     ),
+    "grpo with every extra term": lambda: Reinforce(GroupBaseline(), 4, kl=0.1, entropy=0.1, logit_adjustment=0.3),
+    "dpo": lambda: DirectPreference(4),
 }
 ON_GPU = ["--trainer.accelerator=gpu", "--trainer.limit_train_batches=12", "--trainer.log_every_n_steps=5"]
 
 
-def six_steps(strategy, captured, mixed=False):
+def six_steps(strategy, captured, mixed=False, kind="lstm"):
     """Each step's loss and gradient, and the tracked means. Step 2 is logged, 3 has no capacity, and 4 is short."""
     whole, context = world(REFERENCES * 4)
-    strategy.bind(tiny_speaker("auto", dtype=torch.float32, dropout=0.2), context)
+    strategy.bind(tiny_speaker("auto", dtype=torch.float32, dropout=0.2, kind=kind), context)
     strategy.cuda().captured_step = CapturedStep(strategy) if captured else None
     optimizer, steps = torch.optim.SGD(strategy.parameters(), 0.05), []
     torch.manual_seed(1)
@@ -44,19 +55,21 @@ def six_steps(strategy, captured, mixed=False):
             loss = strategy.training_step(batch.to("cuda"), step)
         optimizer.zero_grad()
         (loss / 2).backward()
-        steps.append((loss.detach(), [weight.grad.clone() for weight in strategy.parameters()]))
+        steps.append((loss.detach(), [own.grad.clone() for own in strategy.parameters() if own.requires_grad]))
         optimizer.step()
         del loss
     return steps, strategy.take_tracked()
 
 
 @needs_gpu
+@both_speakers
 @pytest.mark.parametrize("name", STRATEGIES)
-def test_replays_give_the_losses_gradients_and_logs_of_eager_steps(name):
+def test_replays_give_the_losses_gradients_and_logs_of_eager_steps(name, speaker_kind):
     strategy = STRATEGIES[name]()
-    replayed = six_steps(strategy, captured=True)
+    replayed = six_steps(strategy, captured=True, kind=speaker_kind)
     assert strategy.captured_step.is_captured
-    torch.testing.assert_close(replayed, six_steps(STRATEGIES[name](), captured=False), atol=1e-5, rtol=1e-4)
+    eager = six_steps(STRATEGIES[name](), captured=False, kind=speaker_kind)
+    torch.testing.assert_close(replayed, eager, atol=1e-5, rtol=1e-4)
 
 
 @needs_gpu

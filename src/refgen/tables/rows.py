@@ -83,15 +83,15 @@ def plan(
     """Plan each row for each random seed, in `out/runs/seed<k>/<row>`. A recipe's own stages go to `stage_folder`."""
     table, planner, jobs, used = setting.table, Planner(), Trainings(), set()
     for row in (row for row in table.rows.values() if row.recipe):
-        stages = None
+        stages, name = None, row.folder or row.name
         for seed in range(budget.seeds):
-            folder = Path("runs", f"seed{seed}", row.name)
+            folder = Path("runs", f"seed{seed}", name)
             if budget.seed_models and row.name in table.seed_rows and not row.seed_row:
                 job: Training = _stored_run(budget.seed_models / folder, features)
             else:
                 start = jobs[row.seed_row, seed] if row.seed_row else None
                 if stages is None or isinstance(start, StoredRun):
-                    stages, taken = _resolve(row, setting, budget, start, Run(out / "runs" / "seed0" / row.name))
+                    stages, taken = _resolve(row, setting, budget, start, Run(out / "runs" / "seed0" / name))
                     used |= taken
                 seeded = Stages(*(own and own.with_settings({"seed": seed}) for own in vars(stages).values()))
                 job = planner.plan(seeded, Place((out / folder).resolve()), numbered_in(stage_folder), features, start)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from refgen.config.flags import Overrides, parse_flags, split_words
-from refgen.config.shipped import find_shipped
+from refgen.config.shipped import find_shipped, shipped
 from refgen.data.readers.fields import Row as Fields
 from refgen.data.readers.fields import bare
 from refgen.errors import RefgenError, prefix_errors, require, require_among
@@ -21,9 +21,10 @@ ANY = "any"
 
 _FOLDER_NAME = re.compile(r"\w[\w.+-]*")
 _TABLE_KEYS = (
-    *("title", "paper", "backbone", "data", "splits", "scores", "decoding", "x", "against"),
+    *("base", "title", "paper", "backbone", "data", "splits", "scores", "decoding", "x", "against"),
     *("notes", "rows", "published", "claims"),
 )
+_ROW_KEYS = ("label", "train", "from", "flags_for", "note", "series", "x", "decoding", "folder")
 
 Published = dict[tuple[str, str, str], float]
 """By row, split and score."""
@@ -44,6 +45,8 @@ class Row:
     x: float | None
     decoding: Mapping[str, Any] = field(default_factory=dict)
     """Its changes to the table's. With `seed_row` and no recipe, it decodes that row's runs."""
+    folder: str | None = None
+    """The name of its runs' folders, if that is not its own."""
 
     @property
     def only_decodes(self) -> bool:
@@ -88,7 +91,7 @@ class Table:
 def read_table(name: str) -> Table:
     """Read a shipped table, or a user's file."""
     path = find_shipped("table", name)
-    file = _fields(read_yaml(path), str(path), _TABLE_KEYS)
+    file = _with_base(path)
     splits, scores = _texts(file, "splits") or ["val"], _texts(file, "scores", NAMES) or ["cider"]
     x, data = _text(file, "x"), _texts(file, "data")
     rows: dict[str, Row] = {}
@@ -97,8 +100,11 @@ def read_table(name: str) -> Table:
     trained = [row.name for row in rows.values() if row.recipe]
     require(trained, f"{path} has no row to train. Add one under rows, like `mle: {{train: mle}}`.")
     spellings: dict[str, str] = {}
+    folders: dict[str, str] = {}
     for row in rows.values():
         place = f"{path}, rows.{row.name}"
+        owner = folders.setdefault(row.folder or row.name, row.name)
+        require(owner == row.name, f"{place} has the folder of the row {owner}. Give it another `folder`.")
         for key in row.overrides_for:
             require(key in data, f"{place}: flags_for has '{key}', which the table's `data` lacks. Add it there.")
         if row.series:
@@ -138,6 +144,20 @@ def read_table(name: str) -> Table:
     )
 
 
+def _with_base(path: Path) -> Fields:
+    """Read a file, and fill in what it leaves out from the shipped table that is its `base`, also within a row."""
+    file = _fields(read_yaml(path), str(path), _TABLE_KEYS)
+    if not file.has("base"):
+        return file
+    if file.text("base") not in (known := shipped("table")):
+        raise file.wrong("base", f"one of {', '.join(known)}")
+    base = _with_base(known[file.text("base")])
+    rows = _mapping(base, "rows")
+    for name, changes in _mapping(file, "rows").items():
+        rows[name] = rows.get(name, {}) | Fields(changes, f"{path}, rows.{name}").content
+    return Fields({**base.content, **file.content, "rows": rows}, str(path))
+
+
 def _spelling(series: str) -> str:
     """Drop case, spaces and a closing period. Other marks count, so that RefCOCO+ is not RefCOCO."""
     return "".join(bare(character) or character for character in "".join(series.split()).rstrip("."))
@@ -145,9 +165,9 @@ def _spelling(series: str) -> str:
 
 def _row(name: str, content: Any, path: Path, varied: str | None, earlier: list[str]) -> Row:
     require(_FOLDER_NAME.fullmatch(name), f"{path}: '{name}' cannot name a row. Use letters, digits and . _ + - only.")
-    row = _fields(
-        content, f"{path}, rows.{name}", ("label", "train", "from", "flags_for", "note", "series", "x", "decoding")
-    )
+    row = _fields(content, f"{path}, rows.{name}", _ROW_KEYS)
+    if (folder := _text(row, "folder")) and not _FOLDER_NAME.fullmatch(folder):
+        raise row.wrong("folder", "a name of letters, digits and . _ + -")
     seed_row, series, x = _text(row, "from"), _text(row, "series"), _number(row.content.get("x"))
     if seed_row is not None and seed_row not in earlier:
         raise row.wrong("from", f"a trained row that stands above it ({', '.join(earlier) or 'there is none'})")
@@ -163,7 +183,7 @@ def _row(name: str, content: Any, path: Path, varied: str | None, earlier: list[
     if (decoding := _mapping(row, "decoding")) and not (recipe or seed_row):
         raise RefgenError(f"{row.place} has a decoding, and no run to decode. Add `from: ROW` or `train: RECIPE`.")
     label = _text(row, "label") or (f"{series}, {varied} = {x:g}" if series and x is not None else name)
-    return Row(name, label, recipe or None, overrides, more, seed_row, _text(row, "note"), series, x, decoding)
+    return Row(name, label, recipe or None, overrides, more, seed_row, _text(row, "note"), series, x, decoding, folder)
 
 
 def _claim(claim: Fields, trained: list[str], data: list[str]) -> Claim:

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from refgen.cli import options
+from refgen.config.shipped import shipped
 
 log = logging.getLogger(__name__)
 
@@ -13,12 +14,7 @@ TAKES_SETTINGS = True
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "Any other --KEY VALUE overrides the rows' recipes, and the table says so."
-    parser.add_argument(
-        "table",
-        metavar="TABLE",
-        help="a YAML file, or table1, table2, table3, figure1, figure2, semantic, matrices, distances, diversity, "
-        "rates",
-    )
+    parser.add_argument("table", metavar="TABLE", help=f"a YAML file, or one of: {', '.join(shipped('table'))}")
     options.add_training_data(parser, "toy")
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: runs/DATA/tables/BACKBONE")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="use random seeds 0 to N-1 (default: 3)")

@@ -1,0 +1,13 @@
+base: table3
+title: "Table 3, with each method at its better rate"
+notes:
+  - Each rate had the higher validation CIDEr in the table rates, with the LSTM on RefCOCO's labels.
+rows:
+  mle-continued: {train: continued --optimizer.lr 5e-5}
+  scst: {train: scst --strategy.alpha 1 --optimizer.lr 2e-4, folder: scst-fast}
+  mrt: {train: mrt --strategy.alpha 1 --optimizer.lr 2e-4, folder: mrt-fast}
+  mle-scst: {train: scst --optimizer.lr 2e-4, folder: mle-scst-fast}
+  mle-mrt: {train: mrt --optimizer.lr 5e-5}
+  grpo: {train: grpo --optimizer.lr 5e-5}
+  rloo: {train: rloo --optimizer.lr 2e-4, folder: rloo-fast}
+  dpo: {train: dpo --optimizer.lr 2e-4, folder: dpo-fast}
