@@ -30,7 +30,7 @@ class Matmul:
         # On a CPU without native support, rounding around a float32 matmul gives the same numbers much faster.
         native = device.type != "cpu" or (self._rounded == torch.bfloat16 and has_bfloat16(device))
         self._computed = self._rounded if native else full
-        self._pads = device.type == "cpu" and self._computed == torch.bfloat16
+        self._pads = needs_padding(device)
 
     def cast(self, tensor: Tensor) -> Tensor:
         """Convert `tensor` to an operand. This is a separate step so that an operand can be reused."""
@@ -49,6 +49,12 @@ class Matmul:
 
     def _widened(self, product: Tensor) -> Tensor:
         return product.to(self._rounded).to(self._full)
+
+
+def needs_padding(device: torch.device) -> bool:
+    """Say whether products now run in a CPU's own bfloat16, which `pad_rows` speeds up."""
+    mixed = device.type == "cpu" and torch.is_autocast_enabled("cpu")
+    return mixed and torch.get_autocast_dtype("cpu") == torch.bfloat16 and has_bfloat16(device)
 
 
 def pad_rows(rows: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from refgen.models.config import SpeakerConfig
-from refgen.models.precision import full_precision, pad_rows
+from refgen.models.precision import full_precision, needs_padding, pad_rows
 from refgen.models.transformer.attention import attention, split_heads
 from refgen.models.transformer.scene_encoder import Scene
 
@@ -38,14 +38,15 @@ class Layout:
     slots: int
     used: Tensor | None = None
     """`[nodes]`: each node's index in the flattened grid. None stands for all of it, in order."""
-    padded: bool = False
-    """Whether the `used` nodes are followed by spare rows, up to a count that `pad_rows` chooses."""
+    padded: Tensor | None = None
+    """`used`, followed by zeros for spare rows. None if the nodes have no spare rows."""
 
-    def pad(self, nodes: Tensor) -> Tensor:
-        return pad_rows(nodes) if self.padded else nodes
+    @property
+    def _sources(self) -> Tensor | None:
+        return self.used if self.padded is None else self.padded
 
     def unpad(self, nodes: Tensor) -> Tensor:
-        return nodes[: len(self.used)] if self.padded and self.used is not None else nodes
+        return nodes if self.used is None or self.padded is None else nodes[: len(self.used)]
 
     def to_grid(self, nodes: Tensor) -> Tensor:
         if self.used is not None:
@@ -55,13 +56,13 @@ class Layout:
 
     def to_nodes(self, grid: Tensor) -> Tensor:
         flat = grid.reshape(self.referents * self.slots, -1)
-        return flat if self.used is None else flat.index_select(0, self.pad(self.used))
+        return flat if self._sources is None else flat.index_select(0, self._sources)
 
     def spread(self, values: Tensor) -> Tensor:
         """Give each node its referent's row of `[referents, width]` values."""
-        if self.used is None:
+        if self._sources is None:
             return self.to_nodes(values[:, None].expand(-1, self.slots, -1))
-        return values.index_select(0, self.pad(self.used) // self.slots)
+        return values.index_select(0, self._sources // self.slots)
 
 
 class Decoder(nn.Module):
@@ -106,9 +107,9 @@ class Decoder(nn.Module):
         self, tokens: Tensor, positions: Tensor, layout: Layout, memory: Memory, self_attention: SelfAttention
     ) -> Tensor:
         """Compute `[nodes, vocabulary]` log-probabilities from each node's last token and its position."""
-        if layout.used is not None and tokens.device.type == "cpu" and torch.is_autocast_enabled("cpu"):
-            layout = replace(layout, padded=True)
-            tokens, positions = layout.pad(tokens), layout.pad(positions.expand_as(tokens))
+        if layout.used is not None and needs_padding(tokens.device):
+            layout = replace(layout, padded=pad_rows(layout.used))
+            tokens, positions = pad_rows(tokens), pad_rows(positions.expand_as(tokens))
         masks = None if memory.dropout_masks is None else iter(memory.dropout_masks.unbind(1))
 
         def dropout(values: Tensor) -> Tensor:
