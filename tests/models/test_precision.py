@@ -41,3 +41,11 @@ def test_padding_changes_no_candidate_loss_or_gradient(speaker_kind, monkeypatch
     assert torch.equal(padded[0], plain[0])
     assert padded[1] == pytest.approx(plain[1], rel=1e-3)
     assert (padded[2] - plain[2]).norm() < 1e-2 * plain[2].norm()
+
+
+def test_the_decision_to_pad_does_not_break_a_compiled_graph():
+    def step(rows):
+        return rows + precision.needs_padding(rows.device)
+
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.compile(step, fullgraph=True, backend="eager")(torch.zeros(1)) == step(torch.zeros(1))

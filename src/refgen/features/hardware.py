@@ -11,6 +11,9 @@ from refgen.errors import explain_errors
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
+# Asked once, since `torch.compile` cannot trace the question.
+_CPU_HAS_BFLOAT16 = bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
 
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
@@ -24,8 +27,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """Check whether bfloat16 products run in hardware. Emulated, they are ten times slower than float32."""
     if device.type == "cuda":
         return bool(torch.version.hip) or torch.cuda.get_device_capability(device)[0] >= 8
-    probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
-    return device.type == "cpu" and probe is not None and bool(probe())
+    return device.type == "cpu" and _CPU_HAS_BFLOAT16
 
 
 def share_of_cpus(processes: int = 1) -> int:
