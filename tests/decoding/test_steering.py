@@ -169,4 +169,4 @@ def test_a_row_of_a_table_decodes_another_rows_runs_in_its_own_way(cli, workspac
         scores = cli.json("evaluate", "tabled/runs/seed0/mle", *flags, "--no-meteor")
         assert (float(row["mean"]), row["signature"]) == (scores["cider"], scores["signature"])
     rows["rare"]["decoding"] = {"pragmatic": 7}
-    assert "Row rare: pragmatic is 7" in cli.refuses(*reproduce(rows, FAST))
+    assert ".yaml, rows.rare: pragmatic is 7" in cli.refuses(*reproduce(rows, FAST))

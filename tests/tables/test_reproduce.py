@@ -161,7 +161,7 @@ def test_unreferred_objects_are_extracted_only_for_the_rows_that_need_them(toy, 
 def test_a_row_that_cannot_train_is_named_before_its_seed_model_is_trained(cli, on_toy, tmp_path, train, message):
     table = write(tmp_path / "mine.yaml", rows={"mle": {"train": "mle"}, "mrt": {"train": train, "from": "mle"}})
     refusal = cli.refuses("reproduce", table, *on_toy, "--out", tmp_path / "out")
-    assert "Row mrt: " in refusal and message in refusal
+    assert "mine.yaml, rows.mrt: " in refusal and message in refusal
     assert not (tmp_path / "out").exists()
 
 

@@ -51,14 +51,6 @@ def test_the_shipped_tables_have_the_papers_rows_and_values():
             assert all(seen.setdefault((data, *key), value) == value for key, value in values.items())
 
 
-def test_a_table_keeps_what_it_does_not_change_of_its_base(tmp_path):
-    rows = {"mrt": {"train": "mrt --seed 4", "folder": "other"}, "mine": {"train": "scst", "from": "mle"}}
-    base, table = read_table("table3"), read_table(table_file(tmp_path, base="table3", title="Mine", rows=rows))
-    assert (table.name, table.title, table.claims, table.published) == ("mine", "Mine", base.claims, base.published)
-    assert list(table.rows) == [*base.rows, "mine"] and table.rows["scst"] == base.rows["scst"]
-    assert table.rows["mrt"] == replace(base.rows["mrt"], overrides={"seed": "4"}, folder="other")
-
-
 def test_each_tuned_row_is_a_row_of_rates_and_shares_its_runs():
     tried = read_table("rates").rows
     for row in (row for row in read_table("table3-tuned").rows.values() if row.seed_row):
@@ -71,8 +63,6 @@ def test_each_tuned_row_is_a_row_of_rates_and_shares_its_runs():
     ("content", "message"),
     [
         ({"row": {}}, "'row' is not one of .* Did you mean rows"),
-        ({"base": "table9"}, "'base' is 'table9'.* one of .*table3"),
-        ({"base": "table3", "rows": {"mrt": "mrt"}}, "rows.mrt is .* named fields"),
         ({"rows": {"a": {"train": "mle", "folder": "../up"}}}, "'folder' is '../up'"),
         ({"rows": {"a": {"train": "mle"}, "b": {"train": "mle", "folder": "a"}}}, "rows.b has the folder of the row a"),
         ({"rows": {}}, "no row to train"),

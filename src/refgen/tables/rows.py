@@ -56,11 +56,11 @@ def evaluations_for(table: Table, data: Path, meteor: bool) -> Evaluations:
     wanted = meteor and "meteor" in (*table.scores, *(claim.score for claim in table.claims))
     if wanted and not has_java():
         log.warning("METEOR needs Java, and there is no `java` on the PATH. Its cells stay empty.")
-    return _decoded(Evaluations(table.splits, data, wanted and has_java()), table.decoding, table.name)
+    return _decoded(Evaluations(table.splits, data, wanted and has_java()), table.decoding, table.place)
 
 
 def evaluations_of(row: Row, evaluations: Evaluations) -> Evaluations:
-    return _decoded(evaluations, row.decoding, f"Row {row.name}")
+    return _decoded(evaluations, row.decoding, row.place)
 
 
 def _decoded(evaluations: Evaluations, decoding: Mapping[str, Any], place: str) -> Evaluations:
@@ -131,7 +131,7 @@ def _resolve(row: Row, setting: Setting, budget: Budget, start: Training | None,
     # Before 0.3, a row without `from` began from random weights. A row that has such a run stays that way.
     began_bare = first.has_results and not first.config().get("init_from")
     from_scratch = "init_from" in own or (began_bare and "seed_model" not in first.record()["fingerprints"])
-    with prefix_errors(f"Row {row.name}:"):
+    with prefix_errors(f"{row.place}:"):
         for key in own.keys() & set(_SET_HERE) - {"init_from"}:
             raise RefgenError(f"reproduce sets --{key} itself, for all rows alike. Take it out of the row.")
         for key in () if is_seed_model else sorted(budget.overrides.keys() - overrides.keys()):  # parts come first

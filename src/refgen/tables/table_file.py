@@ -1,29 +1,24 @@
 """Reads the YAML file of a table or figure: its rows, the published values, and the claims."""
 
-import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from refgen.config.flags import Overrides, parse_flags, split_words
-from refgen.config.shipped import find_shipped, shipped
+from refgen.config.shipped import find_shipped
 from refgen.data.readers.fields import Row as Fields
 from refgen.data.readers.fields import bare
-from refgen.errors import RefgenError, prefix_errors, require, require_among
-from refgen.files import read_yaml
+from refgen.errors import RefgenError, prefix_errors, require
 from refgen.metrics.resampled import KEYS
-from refgen.results.scores import NAMES
+from refgen.tables.base import read_with_base
+from refgen.tables.fields import known_fields, mapping_at, number_of, scores_of, splits_of, text_at, texts_at
 
 ANY = "any"
 """Stands for the data set of published values whose paper names none."""
 
 _FOLDER_NAME = re.compile(r"\w[\w.+-]*")
-_TABLE_KEYS = (
-    *("base", "title", "paper", "backbone", "data", "splits", "scores", "decoding", "x", "against"),
-    *("notes", "rows", "published", "claims"),
-)
 _ROW_KEYS = ("label", "train", "from", "flags_for", "note", "series", "x", "decoding", "folder")
 
 Published = dict[tuple[str, str, str], float]
@@ -47,6 +42,8 @@ class Row:
     """Its changes to the table's. With `seed_row` and no recipe, it decodes that row's runs."""
     folder: str | None = None
     """The name of its runs' folders, if that is not its own."""
+    place: str = field(default="", compare=False)
+    """Where it is written, for messages."""
 
     @property
     def only_decodes(self) -> bool:
@@ -82,6 +79,7 @@ class Table:
     claims: list[Claim]
     against: str | None = None
     """The score that a figure's plot has in the place of `x`."""
+    place: str = field(default="", compare=False)
 
     @property
     def seed_rows(self) -> set[str]:
@@ -91,71 +89,61 @@ class Table:
 def read_table(name: str) -> Table:
     """Read a shipped table, or a user's file."""
     path = find_shipped("table", name)
-    file = _with_base(path)
-    splits, scores = _texts(file, "splits") or ["val"], _texts(file, "scores", NAMES) or ["cider"]
-    x, data = _text(file, "x"), _texts(file, "data")
+    file = read_with_base(path)
+    splits, scores = splits_of(file), scores_of(file)
+    x, data = text_at(file, "x"), texts_at(file, "data")
     rows: dict[str, Row] = {}
-    for key, content in _mapping(file, "rows").items():
-        rows[key] = _row(key, content, path, x, [earlier.name for earlier in rows.values() if earlier.recipe])
+    for key, content in mapping_at(file, "rows").items():
+        rows[key] = _row(
+            key, content, path, file.place, x, [earlier.name for earlier in rows.values() if earlier.recipe]
+        )
     trained = [row.name for row in rows.values() if row.recipe]
     require(trained, f"{path} has no row to train. Add one under rows, like `mle: {{train: mle}}`.")
     spellings: dict[str, str] = {}
     folders: dict[str, str] = {}
     for row in rows.values():
-        place = f"{path}, rows.{row.name}"
         owner = folders.setdefault(row.folder or row.name, row.name)
-        require(owner == row.name, f"{place} has the folder of the row {owner}. Give it another `folder`.")
+        require(owner == row.name, f"{row.place} has the folder of the row {owner}. Give it another `folder`.")
         for key in row.overrides_for:
-            require(key in data, f"{place}: flags_for has '{key}', which the table's `data` lacks. Add it there.")
+            require(key in data, f"{row.place}: flags_for has '{key}', which the table's `data` lacks. Add it there.")
         if row.series:
             earlier = spellings.setdefault(_spelling(row.series), row.series)
-            require(earlier == row.series, f"{place}: the series '{row.series}' is '{earlier}' above. Spell it alike.")
+            require(
+                earlier == row.series, f"{row.place}: the series '{row.series}' is '{earlier}' above. Spell it alike."
+            )
     require(
         (x is None) == all(row.x is None for row in rows.values()),
-        f"{path}: a figure needs both `x: NAME` and rows with an x. Add the one that is missing.",
+        f"{file.place}: a figure needs both `x: NAME` and rows with an x. Add the one that is missing.",
     )
     require(
         x is None or splits == ["val"],
-        f"{path}: a figure chooses among settings, which is done on validation. Write `splits: [val]`.",
+        f"{file.place}: a figure chooses among settings, which is done on validation. Write `splits: [val]`.",
     )
     if file.has("against") and (x is None or file.text("against") not in scores or len(scores) < 2):
         raise file.wrong("against", "one of the two or more `scores` of a figure")
     scored = [row.name for row in rows.values() if row.recipe or row.only_decodes]
-    published = _mapping(file, "published")
+    published = mapping_at(file, "published")
     claims = file.rows("claims") if file.has("claims") else []
     return Table(
         name=path.stem,
-        title=_text(file, "title") or path.stem,
-        paper=_text(file, "paper"),
-        backbone=_text(file, "backbone"),
+        title=text_at(file, "title") or path.stem,
+        paper=text_at(file, "paper"),
+        backbone=text_at(file, "backbone"),
         data=data,
         splits=splits,
         scores=scores,
-        decoding=_mapping(file, "decoding"),
+        decoding=mapping_at(file, "decoding"),
         x=x,
-        notes=_texts(file, "notes"),
+        notes=texts_at(file, "notes"),
         rows=rows,
         published={
-            key: _published(_fields(content, f"{path}, published.{key}", rows), splits, scores)
+            key: _published(known_fields(content, f"{path}, published.{key}", rows), splits, scores)
             for key, content in published.items()
         },
         claims=[_claim(claim, scored, [*data, *published]) for claim in claims],
-        against=_text(file, "against"),
+        against=text_at(file, "against"),
+        place=file.place,
     )
-
-
-def _with_base(path: Path) -> Fields:
-    """Read a file, and fill in what it leaves out from the shipped table that is its `base`, also within a row."""
-    file = _fields(read_yaml(path), str(path), _TABLE_KEYS)
-    if not file.has("base"):
-        return file
-    if file.text("base") not in (known := shipped("table")):
-        raise file.wrong("base", f"one of {', '.join(known)}")
-    base = _with_base(known[file.text("base")])
-    rows = _mapping(base, "rows")
-    for name, changes in _mapping(file, "rows").items():
-        rows[name] = rows.get(name, {}) | Fields(changes, f"{path}, rows.{name}").content
-    return Fields({**base.content, **file.content, "rows": rows}, str(path))
 
 
 def _spelling(series: str) -> str:
@@ -163,38 +151,39 @@ def _spelling(series: str) -> str:
     return "".join(bare(character) or character for character in "".join(series.split()).rstrip("."))
 
 
-def _row(name: str, content: Any, path: Path, varied: str | None, earlier: list[str]) -> Row:
+def _row(name: str, content: Any, path: Path, place: str, varied: str | None, earlier: list[str]) -> Row:
     require(_FOLDER_NAME.fullmatch(name), f"{path}: '{name}' cannot name a row. Use letters, digits and . _ + - only.")
-    row = _fields(content, f"{path}, rows.{name}", _ROW_KEYS)
-    if (folder := _text(row, "folder")) and not _FOLDER_NAME.fullmatch(folder):
+    row = known_fields(content, f"{place}, rows.{name}", _ROW_KEYS)
+    if (folder := text_at(row, "folder")) and not _FOLDER_NAME.fullmatch(folder):
         raise row.wrong("folder", "a name of letters, digits and . _ + -")
-    seed_row, series, x = _text(row, "from"), _text(row, "series"), _number(row.content.get("x"))
+    seed_row, series, x = text_at(row, "from"), text_at(row, "series"), number_of(row.content.get("x"))
     if seed_row is not None and seed_row not in earlier:
         raise row.wrong("from", f"a trained row that stands above it ({', '.join(earlier) or 'there is none'})")
     if x is None and row.has("x"):
         raise row.wrong("x", "a number")
-    extra = Fields(_mapping(row, "flags_for"), f"{row.place}.flags_for")
-    train, flags_for = _text(row, "train") or "", {data: _text(extra, data) or "" for data in extra.content}
+    extra = Fields(mapping_at(row, "flags_for"), f"{row.place}.flags_for")
+    train, flags_for = text_at(row, "train") or "", {data: text_at(extra, data) or "" for data in extra.content}
     with prefix_errors(f"{row.place}:"):
         recipe, *flags = split_words(train) or [""]
         overrides, more = parse_flags(flags), {data: parse_flags(split_words(text)) for data, text in flags_for.items()}
     if recipe.endswith((".yaml", ".yml")):
         recipe = str((path.parent / recipe).resolve())
-    if (decoding := _mapping(row, "decoding")) and not (recipe or seed_row):
+    if (decoding := mapping_at(row, "decoding")) and not (recipe or seed_row):
         raise RefgenError(f"{row.place} has a decoding, and no run to decode. Add `from: ROW` or `train: RECIPE`.")
-    label = _text(row, "label") or (f"{series}, {varied} = {x:g}" if series and x is not None else name)
-    return Row(name, label, recipe or None, overrides, more, seed_row, _text(row, "note"), series, x, decoding, folder)
+    label = text_at(row, "label") or (f"{series}, {varied} = {x:g}" if series and x is not None else name)
+    note = text_at(row, "note")
+    return Row(name, label, recipe or None, overrides, more, seed_row, note, series, x, decoding, folder, row.place)
 
 
 def _claim(claim: Fields, trained: list[str], data: list[str]) -> Claim:
-    _fields(claim.content, claim.place, ("says", "score", "higher", "than", "data"))
+    known_fields(claim.content, claim.place, ("says", "score", "higher", "than", "data"))
     if claim.text("score") not in KEYS:
         raise claim.wrong("score", f"one that has an interval: {', '.join(KEYS)}")
-    if _text(claim, "data") not in (None, *data):
+    if text_at(claim, "data") not in (None, *data):
         raise claim.wrong("data", f"one that the table's `data` lists ({', '.join(data) or 'it lists none'})")
-    higher, than = _texts(claim, "higher", trained), _texts(claim, "than", trained)
+    higher, than = texts_at(claim, "higher", trained), texts_at(claim, "than", trained)
     require(higher and than, f"{claim.place} needs both 'higher' and 'than'. Name a row, or a list of rows, in each.")
-    return Claim(claim.text("says"), claim.text("score"), higher, than, _text(claim, "data"))
+    return Claim(claim.text("says"), claim.text("score"), higher, than, text_at(claim, "data"))
 
 
 def _published(rows: Fields, splits: list[str], scores: list[str]) -> Published:
@@ -202,45 +191,11 @@ def _published(rows: Fields, splits: list[str], scores: list[str]) -> Published:
     values: Published = {}
     for name, content in rows.content.items():
         listed = dict.fromkeys(splits, content) if isinstance(content, list) else content
-        own = _fields(listed, f"{rows.place}.{name}", splits)
+        own = known_fields(listed, f"{rows.place}.{name}", splits)
         for split, numbers in own.content.items():
             fits = isinstance(numbers, list) and len(numbers) == len(scores)
-            if not fits or not all(number is None or _number(number) is not None for number in numbers):
+            if not fits or not all(number is None or number_of(number) is not None for number in numbers):
                 raise own.wrong(split, f"a list with a number or null for each of {', '.join(scores)}")
-            read = zip(scores, map(_number, numbers), strict=True)
+            read = zip(scores, map(number_of, numbers), strict=True)
             values |= {(name, split, key): value for key, value in read if value is not None}
     return values
-
-
-def _fields(content: Any, place: str, known: Collection[str]) -> Fields:
-    fields = Fields(content, place)
-    for key in map(str, fields.content):
-        require_among(key, known, f"{place}: '{key}' is not one of {', '.join(known)}.")
-    return fields
-
-
-def _number(value: Any) -> float | None:
-    """Read a finite number. Text counts, since that is what YAML makes of 1e-4."""
-    try:
-        return float(value) if type(value) in (int, float, str) and math.isfinite(float(value)) else None
-    except (ValueError, OverflowError):
-        return None
-
-
-def _text(fields: Fields, key: str) -> str | None:
-    return fields.text(key) if fields.has(key) else None
-
-
-def _texts(fields: Fields, key: str, choices: Collection[str] | None = None) -> list[str]:
-    value = fields.content[key] if fields.has(key) else []
-    texts = [value] if isinstance(value, str) else value
-    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
-        raise fields.wrong(key, "text, or a list of texts")
-    if choices is not None and not set(texts) <= set(choices):
-        raise fields.wrong(key, f"among {', '.join(choices)}")
-    return list(dict.fromkeys(texts))
-
-
-def _mapping(fields: Fields, key: str) -> dict[str, Any]:
-    content = Fields(fields.content[key], f"{fields.place}, {key}").content if fields.has(key) else {}
-    return {str(name): value for name, value in content.items()}

@@ -1,0 +1,51 @@
+"""Checked access to the optional fields of a table's file."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+from refgen.data.readers.fields import Row as Fields
+from refgen.errors import require_among
+from refgen.results.scores import NAMES
+
+
+def splits_of(file: Fields) -> list[str]:
+    return texts_at(file, "splits") or ["val"]
+
+
+def scores_of(file: Fields) -> list[str]:
+    return texts_at(file, "scores", NAMES) or ["cider"]
+
+
+def known_fields(content: Any, place: str, known: Collection[str]) -> Fields:
+    fields = Fields(content, place)
+    for key in map(str, fields.content):
+        require_among(key, known, f"{place}: '{key}' is not one of {', '.join(known)}.")
+    return fields
+
+
+def number_of(value: Any) -> float | None:
+    """Read a finite number. Text counts, since that is what YAML makes of 1e-4."""
+    try:
+        return float(value) if type(value) in (int, float, str) and math.isfinite(float(value)) else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def text_at(fields: Fields, key: str) -> str | None:
+    return fields.text(key) if fields.has(key) else None
+
+
+def texts_at(fields: Fields, key: str, choices: Collection[str] | None = None) -> list[str]:
+    value = fields.content[key] if fields.has(key) else []
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise fields.wrong(key, "text, or a list of texts")
+    if choices is not None and not set(texts) <= set(choices):
+        raise fields.wrong(key, f"among {', '.join(choices)}")
+    return list(dict.fromkeys(texts))
+
+
+def mapping_at(fields: Fields, key: str) -> dict[str, Any]:
+    content = Fields(fields.content[key], f"{fields.place}, {key}").content if fields.has(key) else {}
+    return {str(name): value for name, value in content.items()}
