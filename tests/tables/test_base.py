@@ -7,6 +7,7 @@ import yaml
 
 from refgen import RefgenError
 from refgen.config.shipped import shipped
+from refgen.tables.base import Departures
 from refgen.tables.table_file import read_table
 
 
@@ -65,6 +66,34 @@ def test_a_rows_own_flag_beats_the_bases_flag_for_a_data_set(derived):
     assert table.rows["mle-mrt"].overrides_for == {"refcoco+": {"strategy.candidates": "8"}}
 
 
+def test_another_recipe_takes_none_of_the_bases_flags_for_a_data_set(derived):
+    assert not derived(rows={"mrt": {"train": "scst"}}).rows["mrt"].overrides_for
+
+
+def test_a_new_row_with_a_label_may_have_a_name_like_the_bases(derived):
+    assert derived(rows={"mle2": {"train": "mle", "label": "Again"}}).rows["mle2"].label == "Again"
+
+
+def test_departures_are_what_decides_a_rows_scores(derived):
+    rows = {
+        "mle": {"label": "Plain", "folder": "plain"},
+        "scst": {"train": None, "decoding": {"beam": 3}},
+        "mrt": {"flags_for": None},
+        "grpo": {"from": "mrt"},
+        "dpo": None,
+        "mine": {"train": "mle"},
+    }
+    changed = {"scst": 'train: null, decoding: {"beam": 3}', "mrt": "flags_for: null", "grpo": "from: mrt"}
+    assert derived(rows=rows).departures == Departures("table3", changed, ["DPO"])
+    assert derived(data=["refcoco"]).departures == Departures("table3", {}, [])
+
+
+def test_departures_are_counted_from_the_first_base(derived):
+    found = derived("table3-tuned", rows={"scst": {"train": "scst --strategy.alpha 1"}}).departures
+    assert found.origin == "table3" and "scst" not in found.changed
+    assert found.changed["dpo"] == "train: dpo --optimizer.lr 2e-4"
+
+
 def test_a_row_of_the_base_may_start_from_a_new_one(derived):
     table = derived(rows={"big": {"train": "transformer"}, "mrt": {"from": "big"}})
     assert list(table.rows)[2:5] == ["scst", "big", "mrt"] and table.rows["mrt"].seed_row == "big"
@@ -89,8 +118,12 @@ def test_rows_follow_their_seed_model_to_a_new_folder(derived):
         ({"rows": {"mrt": {"train": "mrt '"}}}, "rows.mrt: .*quotes are closed"),
         ({"rows": {"mle_mrt": {"train": "mrt"}}}, "rows.mle_mrt: the base calls this row mle-mrt"),
         ({"rows": {"rlo": {"label": "Mine"}}}, "rows.rlo: the base has no such row.* Did you mean rloo"),
-        ({"rows": {"rlo": None}}, "rows.rlo: the base has no such row"),
-        ({"rows": {"mle": None}}, r"\(with its base table3\), rows.mle-continued: 'from' is 'mle'"),
+        ({"rows": {"rlo": None}}, "rows.rlo: the base has no such row to drop. Did you mean rloo"),
+        ({"rows": {"rlo": {"train": "rloo"}}}, "rows.rlo: .* Did you mean rloo. If it is a new one, give it a `label`"),
+        ({"rows": {"mrt": {"train": "--optimizer.lr 1e-4"}}}, "rows.mrt: 'train' is .* a recipe and then its flags"),
+        ({"data": ["RefCOCO"]}, "the base calls the data set RefCOCO refcoco"),
+        ({"data": ["refcoco", "refcocoplus"]}, r"the data set refcocoplus refcoco\+"),
+        ({"rows": {"mle": None}}, "rows.mle is dropped, but mle-continued starts from it"),
         ({"rows": {"mle": {"from": "mrt"}}}, "'from' is .* stands above"),
         ({"scores": ["spice"]}, "'scores' is .* among cider"),
     ],

@@ -89,6 +89,22 @@ def test_sizes_that_the_command_no_longer_gives_are_not_passed_off_as_the_recipe
     assert snapshot(out) == before
 
 
+def test_a_row_changed_from_its_base_is_noted_and_offered_a_folder(cli, reproduced, tmp_path):
+    shutil.copytree(reproduced[1] / "runs/seed0/mle", tmp_path / "runs/seed0/mle")
+    rows = dict.fromkeys(read_table("table3").rows.keys() - {"mle", "mrt"})
+    table = {"base": "table3", "splits": ["testA"], "rows": rows}
+
+    def arguments(**mrt):
+        rows["mrt"] = mrt
+        (tmp_path / "mine.yaml").write_text(yaml.safe_dump(table))
+        return ["reproduce", tmp_path / "mine.yaml", *reproduced[0][2:], "--seeds=1", "--out", tmp_path]
+
+    assert "Changed from" not in cli(*arguments()).out
+    assert "give the row mrt `folder: NAME`" in cli.refuses(*arguments(train="mrt"))
+    text = cli(*arguments(train="mrt", folder="mixed")).out
+    assert "Changed from table3: MRT (train: mrt)." in text and "Left out from table3: MLE continued, SCST," in text
+
+
 def test_a_figure_borrows_seed_models_and_keeps_a_collapsed_row(cli, reproduced, on_toy, tmp_path):
     seeds = shutil.copytree(reproduced[1], tmp_path / "seeds")
     rows = {

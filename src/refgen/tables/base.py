@@ -2,6 +2,8 @@
 
 import shlex
 from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +11,9 @@ from refgen.config.flags import as_text, parse_flags, split_words
 from refgen.config.shipped import shipped
 from refgen.data.readers.fields import Row as Fields
 from refgen.data.readers.fields import bare
-from refgen.errors import prefix_errors, require, require_among
+from refgen.errors import RefgenError, require, suggestion
 from refgen.files import read_yaml
-from refgen.tables.fields import known_fields, mapping_at, scores_of, splits_of, text_at, texts_at
+from refgen.tables.fields import known_fields, mapping_at, scores_of, splits_of, text_at, texts_at, train_of
 
 _KEYS = (
     *("base", "title", "paper", "backbone", "data", "splits", "scores", "decoding", "x", "against"),
@@ -19,6 +21,16 @@ _KEYS = (
 )
 
 _Rows = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Departures:
+    """How a file's rows differ from the table that first gave their labels, published values and claims."""
+
+    origin: str
+    changed: dict[str, str]
+    """By row, the keys that decide its scores and have another value."""
+    dropped: list[str]
 
 
 def read_with_base(path: Path) -> Fields:
@@ -30,7 +42,11 @@ def read_with_base(path: Path) -> Fields:
         raise own.wrong("base", f"one of {', '.join(known)}")
     base = read_with_base(known[own.text("base")])
     file = Fields({**base.content, "title": None, **own.content}, f"{path} (with its base {own.text('base')})")
+    file.content["base"] = text_at(base, "base") or own.text("base")
     dropped_data = set(texts_at(base, "data")) - set(texts_at(file, "data"))
+    for name in texts_at(file, "data"):
+        usual = name.strip().lower().replace("plus", "+")
+        require(usual not in dropped_data, f"{path}: the base calls the data set {name} {usual}. Spell it alike.")
     rows = file.content["rows"] = _rows(base, own, dropped_data)
     if "published" not in own.content:
         file.content["published"] = _published(base, file, dropped_data)
@@ -45,18 +61,48 @@ def read_with_base(path: Path) -> Fields:
     return file
 
 
+def departures_of(file: Fields) -> Departures | None:
+    """Compare a file that `read_with_base` filled in with the first of its bases."""
+    if not file.has("base"):
+        return None
+    origin, rows = file.text("base"), mapping_at(file, "rows")
+    originals, data = mapping_at(read_with_base(shipped("table")[origin]), "rows"), texts_at(file, "data")
+
+    def deciding(row: dict[str, Any]) -> dict[str, Any]:
+        flags_for = {name: text for name, text in (row.get("flags_for") or {}).items() if name in data}
+        return {key: row.get(key) or None for key in ("train", "from", "decoding")} | {"flags_for": flags_for or None}
+
+    changed = {}
+    for name in (name for name in rows if name in originals):
+        before, now = deciding(originals[name]), deciding(rows[name])
+        if others := [f"{key}: {as_text(value)}" for key, value in now.items() if value != before[key]]:
+            changed[name] = ", ".join(others)
+    return Departures(
+        origin, changed, [row.get("label") or name for name, row in originals.items() if name not in rows]
+    )
+
+
 def _rows(base: Fields, own: Fields, dropped_data: Collection[str]) -> _Rows:
     inherited, changes = mapping_at(base, "rows"), mapping_at(own, "rows")
     rows: _Rows = {}
-    for name, content in ({name: {} for name in inherited} | changes).items():
+    for name, content in (_Rows({name: {} for name in inherited}) | changes).items():
         place = f"{own.place}, rows.{name}"
         if name not in inherited:
             _require_new(name, content, place, inherited, own.has("published"))
         if content is not None:
             row, before = Fields(content, place), inherited.get(name, {})
             rows[name] = before | {"flags_for": _flags_for(before, row, dropped_data)} | row.content
-    rows = _after_their_seeds(rows)
-    # A run from another seed model is another experiment, so it follows that model to a new folder.
+    for name, kept in rows.items():
+        if (seed := str(kept.get("from"))) in inherited and seed not in rows:
+            raise RefgenError(
+                f"{own.place}, rows.{seed} is dropped, but {name} starts from it. "
+                "Keep it, or give each row that starts from it another `from`."
+            )
+    return _with_moved_folders(_after_their_seeds(rows), inherited)
+
+
+def _with_moved_folders(rows: _Rows, inherited: _Rows) -> _Rows:
+    """Give a row a new folder where its seed model has one, since a run from another model is another experiment."""
     moved: dict[str, str] = {}
     for name in (name for name in rows if name in inherited):
         old, row = inherited[name].get("folder") or name, rows[name]
@@ -71,20 +117,32 @@ def _require_new(name: str, content: Any, place: str, inherited: Collection[str]
     """Refuse what is more likely a misspelt row of the base than a new one."""
     for other in inherited:
         require(bare(other) != bare(name), f"{place}: the base calls this row {other}. Spell it alike, or rename it.")
-    row = Fields({} if content is None else content, place)
-    if not (any(map(row.has, ("train", "decoding", "note"))) or (row.content and has_published)):
-        require_among(name, inherited, f"{place}: the base has no such row, and a new one needs `train: RECIPE`.")
+    missing, meant = f"{place}: the base has no such row", suggestion(name, inherited)
+    require(content is not None, f"{missing} to drop.{meant}")
+    row = Fields(content, place)
+    require(
+        any(map(row.has, ("train", "decoding", "note"))) or (row.content and has_published),
+        f"{missing}, and a new one needs `train: RECIPE`.{meant}",
+    )
+    require(
+        any(map(row.has, ("label", "from", "series"))) or not get_close_matches(name, inherited, cutoff=0.8),
+        f"{missing}.{meant} If it is a new one, give it a `label`.",
+    )
 
 
 def _flags_for(before: dict[str, Any], changes: Fields, dropped_data: Collection[str]) -> dict[str, str]:
-    """Keep a base row's flags for each data set, except those that its new `train` sets."""
-    train, kept = text_at(changes, "train") or "", {}
-    with prefix_errors(f"{changes.place}:"):
-        given = parse_flags(split_words(train)[1:])
-    for data, text in (before.get("flags_for") or {}).items():
-        flags = {key: value for key, value in parse_flags(split_words(text)).items() if key not in given}
-        if flags and data not in dropped_data:
-            kept[data] = shlex.join(f"--{key}={as_text(value)}" for key, value in flags.items())
+    """Keep a base row's flags for each data set, except those that its new `train` sets or its recipe outdates."""
+    flags_for = {data: text for data, text in (before.get("flags_for") or {}).items() if data not in dropped_data}
+    if "train" not in changes.content:
+        return flags_for
+    recipe, given = train_of(changes)
+    if recipe != train_of(Fields(before, changes.place))[0]:
+        return {}
+    kept = {}
+    for data, text in flags_for.items():
+        flags = parse_flags(split_words(text))
+        if left := [f"--{key}={as_text(value)}" for key, value in flags.items() if key not in given]:
+            kept[data] = text if len(left) == len(flags) else shlex.join(left)
     return kept
 
 

@@ -4,8 +4,9 @@ import math
 from collections.abc import Collection
 from typing import Any
 
+from refgen.config.flags import Overrides, parse_flags, split_words
 from refgen.data.readers.fields import Row as Fields
-from refgen.errors import require_among
+from refgen.errors import prefix_errors, require_among
 from refgen.results.scores import NAMES
 
 
@@ -15,6 +16,16 @@ def splits_of(file: Fields) -> list[str]:
 
 def scores_of(file: Fields) -> list[str]:
     return texts_at(file, "scores", NAMES) or ["cider"]
+
+
+def train_of(row: Fields) -> tuple[str, Overrides]:
+    """Split a row's `train` into its recipe, which is empty if the row trains nothing, and its flags."""
+    train = text_at(row, "train") or ""
+    if train.lstrip().startswith("-"):
+        raise row.wrong("train", "a recipe and then its flags, like `mrt --strategy.alpha 1`")
+    with prefix_errors(f"{row.place}:"):
+        recipe, *flags = split_words(train) or [""]
+        return recipe, parse_flags(flags)
 
 
 def known_fields(content: Any, place: str, known: Collection[str]) -> Fields:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from refgen.config.flags import Overrides, as_text
 from refgen.config.identity import is_essential
+from refgen.errors import RefgenError
 from refgen.features.cache import folder_name
 from refgen.jobs.extraction import DataSource
 from refgen.jobs.job import Outcome, what_remains
@@ -51,8 +52,7 @@ def reproduce(
     out = out or source.root / "runs" / features.data.name / "tables" / folder_name(features.backbone)
     setting, evaluations = Setting(table, dataset, features.backbone), evaluations_for(table, dataset.path, meteor)
     trials = plan(setting, features, evaluations, budget, out, shared_folder(source.root, features))
-    for trial in trials.values():
-        trial.check()
+    _check_folders(table, trials)
     outcomes = run_jobs(dict.fromkeys(trials.values()), scorer, slurm, out / "slurm", parallel=parallel)
     complete = {outcome.job.name for outcome in outcomes if outcome.complete}
     scored = {key: trial for key, trial in trials.items() if trial.name in complete and Run(trial.out).best.is_file()}
@@ -72,6 +72,7 @@ def reproduce(
         _legend(setting, budget.seeds),
         *setting.differences(),
         *_budget_notes(table, budget, scored, len(dataset.split("train"))),
+        *_departure_notes(table),
         *table.notes,
         *(human_ceiling(dataset.split(split), f" of {split}") for split in table.splits if {*COUNTS} & {*table.scores}),
         *(f"{row.label}: {row.note}" for row in table.rows.values() if row.note),
@@ -82,6 +83,24 @@ def reproduce(
     )
     notes += [*filled.gaps(), *_choices(filled)]
     return Reproduction(outcomes, filled, write_table(filled, out))
+
+
+def _check_folders(table: Table, trials: Trainings) -> None:
+    for (row, _), trial in trials.items():
+        try:
+            trial.check()
+        except RefgenError as error:
+            if table.departures and row in table.departures.changed:
+                raise RefgenError(f"{error} To keep both in this one, give the row {row} `folder: NAME`.") from error
+            raise
+
+
+def _departure_notes(table: Table) -> list[str]:
+    if not (found := table.departures):
+        return []
+    changed = "; ".join(f"{table.rows[row].label} ({keys})" for row, keys in found.changed.items())
+    kinds = {"Changed": changed, "Left out": ", ".join(found.dropped)}
+    return [f"{kind} from {found.origin}: {rows}." for kind, rows in kinds.items() if rows]
 
 
 def _legend(setting: Setting, seeds: int) -> str:

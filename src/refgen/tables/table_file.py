@@ -12,8 +12,8 @@ from refgen.data.readers.fields import Row as Fields
 from refgen.data.readers.fields import bare
 from refgen.errors import RefgenError, prefix_errors, require
 from refgen.metrics.resampled import KEYS
-from refgen.tables.base import read_with_base
-from refgen.tables.fields import known_fields, mapping_at, number_of, scores_of, splits_of, text_at, texts_at
+from refgen.tables.base import Departures, departures_of, read_with_base
+from refgen.tables.fields import known_fields, mapping_at, number_of, scores_of, splits_of, text_at, texts_at, train_of
 
 ANY = "any"
 """Stands for the data set of published values whose paper names none."""
@@ -80,6 +80,8 @@ class Table:
     against: str | None = None
     """The score that a figure's plot has in the place of `x`."""
     place: str = field(default="", compare=False)
+    departures: Departures | None = field(default=None, compare=False)
+    """None for a table without a base."""
 
     @property
     def seed_rows(self) -> set[str]:
@@ -113,7 +115,7 @@ def read_table(name: str) -> Table:
             )
     require(
         (x is None) == all(row.x is None for row in rows.values()),
-        f"{file.place}: a figure needs both `x: NAME` and rows with an x. Add the one that is missing.",
+        f"{file.place}: a figure needs both `x: NAME` and rows with an x. Add the missing one, or remove the other.",
     )
     require(
         x is None or splits == ["val"],
@@ -143,6 +145,7 @@ def read_table(name: str) -> Table:
         claims=[_claim(claim, scored, [*data, *published]) for claim in claims],
         against=text_at(file, "against"),
         place=file.place,
+        departures=departures_of(file),
     )
 
 
@@ -162,10 +165,10 @@ def _row(name: str, content: Any, path: Path, place: str, varied: str | None, ea
     if x is None and row.has("x"):
         raise row.wrong("x", "a number")
     extra = Fields(mapping_at(row, "flags_for"), f"{row.place}.flags_for")
-    train, flags_for = text_at(row, "train") or "", {data: text_at(extra, data) or "" for data in extra.content}
+    recipe, overrides = train_of(row)
+    flags_for = {data: text_at(extra, data) or "" for data in extra.content}
     with prefix_errors(f"{row.place}:"):
-        recipe, *flags = split_words(train) or [""]
-        overrides, more = parse_flags(flags), {data: parse_flags(split_words(text)) for data, text in flags_for.items()}
+        more = {data: parse_flags(split_words(text)) for data, text in flags_for.items()}
     if recipe.endswith((".yaml", ".yml")):
         recipe = str((path.parent / recipe).resolve())
     if (decoding := mapping_at(row, "decoding")) and not (recipe or seed_row):
