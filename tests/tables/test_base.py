@@ -7,7 +7,7 @@ import yaml
 
 from refgen import RefgenError
 from refgen.config.shipped import shipped
-from refgen.tables.base import Departures
+from refgen.tables.setting import Setting
 from refgen.tables.table_file import read_table
 
 
@@ -74,24 +74,34 @@ def test_a_new_row_with_a_label_may_have_a_name_like_the_bases(derived):
     assert derived(rows={"mle2": {"train": "mle", "label": "Again"}}).rows["mle2"].label == "Again"
 
 
-def test_departures_are_what_decides_a_rows_scores(derived):
+def test_a_note_names_what_decides_an_overridden_rows_scores(derived, toy):
     rows = {
         "mle": {"label": "Plain", "folder": "plain"},
         "scst": {"train": None, "decoding": {"beam": 3}},
-        "mrt": {"flags_for": None},
+        "mle-scst": {"train": "scst  "},
+        "mrt": {"train": "mrt --strategy.alpha=1"},
         "grpo": {"from": "mrt"},
         "dpo": None,
         "mine": {"train": "mle"},
     }
-    changed = {"scst": 'train: null, decoding: {"beam": 3}', "mrt": "flags_for: null", "grpo": "from: mrt"}
-    assert derived(rows=rows).departures == Departures("table3", changed, ["DPO"])
-    assert derived(data=["refcoco"]).departures == Departures("table3", {}, [])
+    assert Setting(derived(rows=rows), toy, "labels").overridden() == [
+        "Rows of table3 that are overridden: SCST (train: none, decoding: beam 3); GRPO (from: mrt).",
+        "Rows of table3 that are left out: DPO.",
+    ]
 
 
-def test_departures_are_counted_from_the_first_base(derived):
-    found = derived("table3-tuned", rows={"scst": {"train": "scst --strategy.alpha 1"}}).departures
-    assert found.origin == "table3" and "scst" not in found.changed
-    assert found.changed["dpo"] == "train: dpo --optimizer.lr 2e-4"
+def test_flags_for_a_data_set_are_noted_on_that_one_alone(derived, toy):
+    rows = {"mrt": {"flags_for": None}}
+    assert Setting(derived(rows=rows), toy, "labels").overridden() == []
+    assert Setting(derived(rows=rows, data=["refcoco+"]), toy, "labels").overridden() == [
+        "Rows of table3 that are overridden: MRT (train: mrt --strategy.alpha 1)."
+    ]
+
+
+def test_overrides_are_counted_from_the_first_base(derived, toy):
+    table = derived("table3-tuned", rows={"scst": {"train": "scst --strategy.alpha 1"}})
+    (note,) = Setting(table, toy, "labels").overridden()
+    assert "of table3 that" in note and "; SCST" not in note and "DPO (train: dpo --optimizer.lr 2e-4)" in note
 
 
 def test_a_row_of_the_base_may_start_from_a_new_one(derived):

@@ -99,10 +99,10 @@ def test_a_row_changed_from_its_base_is_noted_and_offered_a_folder(cli, reproduc
         (tmp_path / "mine.yaml").write_text(yaml.safe_dump(table))
         return ["reproduce", tmp_path / "mine.yaml", *reproduced[0][2:], "--seeds=1", "--out", tmp_path]
 
-    assert "Changed from" not in cli(*arguments()).out
-    assert "give the row mrt `folder: NAME`" in cli.refuses(*arguments(train="mrt"))
+    assert "overridden" not in cli(*arguments()).out
+    assert "the row mrt, `folder: NAME`" in cli.refuses(*arguments(train="mrt"))
     text = cli(*arguments(train="mrt", folder="mixed")).out
-    assert "Changed from table3: MRT (train: mrt)." in text and "Left out from table3: MLE continued, SCST," in text
+    assert "overridden: MRT (train: mrt)." in text and "left out: MLE continued, SCST," in text
 
 
 def test_a_figure_borrows_seed_models_and_keeps_a_collapsed_row(cli, reproduced, on_toy, tmp_path):

@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Collection
-from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -23,18 +22,11 @@ _KEYS = (
 _Rows = dict[str, dict[str, Any]]
 
 
-@dataclass(frozen=True)
-class Departures:
-    """How a file's rows differ from the table that first gave their labels, published values and claims."""
-
-    origin: str
-    changed: dict[str, str]
-    """By row, the keys that decide its scores and have another value."""
-    dropped: list[str]
-
-
 def read_with_base(path: Path) -> Fields:
-    """Read a file as if it spelt out all of its base that still applies. The base's title never does."""
+    """Read a file as if it spelt out all of its base that still applies. The base's title never does.
+
+    Its `base` becomes the first table in the chain of bases.
+    """
     own = known_fields(read_yaml(path), str(path), _KEYS)
     if not own.has("base"):
         return own
@@ -59,27 +51,6 @@ def read_with_base(path: Path) -> Fields:
             and text_at(claim, "data") not in dropped_data
         ]
     return file
-
-
-def departures_of(file: Fields) -> Departures | None:
-    """Compare a file that `read_with_base` filled in with the first of its bases."""
-    if not file.has("base"):
-        return None
-    origin, rows = file.text("base"), mapping_at(file, "rows")
-    originals, data = mapping_at(read_with_base(shipped("table")[origin]), "rows"), texts_at(file, "data")
-
-    def deciding(row: dict[str, Any]) -> dict[str, Any]:
-        flags_for = {name: text for name, text in (row.get("flags_for") or {}).items() if name in data}
-        return {key: row.get(key) or None for key in ("train", "from", "decoding")} | {"flags_for": flags_for or None}
-
-    changed = {}
-    for name in (name for name in rows if name in originals):
-        before, now = deciding(originals[name]), deciding(rows[name])
-        if others := [f"{key}: {as_text(value)}" for key, value in now.items() if value != before[key]]:
-            changed[name] = ", ".join(others)
-    return Departures(
-        origin, changed, [row.get("label") or name for name, row in originals.items() if name not in rows]
-    )
 
 
 def _rows(base: Fields, own: Fields, dropped_data: Collection[str]) -> _Rows:
@@ -142,7 +113,7 @@ def _flags_for(before: dict[str, Any], changes: Fields, dropped_data: Collection
     for data, text in flags_for.items():
         flags = parse_flags(split_words(text))
         if left := [f"--{key}={as_text(value)}" for key, value in flags.items() if key not in given]:
-            kept[data] = text if len(left) == len(flags) else shlex.join(left)
+            kept[data] = shlex.join(left)
     return kept
 
 

@@ -72,7 +72,7 @@ def reproduce(
         _legend(setting, budget.seeds),
         *setting.differences(),
         *_budget_notes(table, budget, scored, len(dataset.split("train"))),
-        *_departure_notes(table),
+        *setting.overridden(),
         *table.notes,
         *(human_ceiling(dataset.split(split), f" of {split}") for split in table.splits if {*COUNTS} & {*table.scores}),
         *(f"{row.label}: {row.note}" for row in table.rows.values() if row.note),
@@ -90,17 +90,8 @@ def _check_folders(table: Table, trials: Trainings) -> None:
         try:
             trial.check()
         except RefgenError as error:
-            if table.departures and row in table.departures.changed:
-                raise RefgenError(f"{error} To keep both in this one, give the row {row} `folder: NAME`.") from error
-            raise
-
-
-def _departure_notes(table: Table) -> list[str]:
-    if not (found := table.departures):
-        return []
-    changed = "; ".join(f"{table.rows[row].label} ({keys})" for row, keys in found.changed.items())
-    kinds = {"Changed": changed, "Left out": ", ".join(found.dropped)}
-    return [f"{kind} from {found.origin}: {rows}." for kind, rows in kinds.items() if rows]
+            fix = f" If the file overrides the row {row}, `folder: NAME` there keeps both runs." * bool(table.base)
+            raise RefgenError(f"{error}{fix}") from error
 
 
 def _legend(setting: Setting, seeds: int) -> str:

@@ -123,7 +123,7 @@ def _stored_run(folder: Path, features: Extraction) -> StoredRun:
 
 def _resolve(row: Row, setting: Setting, budget: Budget, start: Training | None, first: Run) -> tuple[Stages, set[str]]:
     """Resolve a row's recipe, and say which of the budget's overrides it took. Its own win, as its label says."""
-    own = {**row.overrides, **row.overrides_for.get(setting.data, {})}
+    own = row.overrides_on(setting.data)
     is_seed_model = row.name in setting.table.seed_rows
     skipped = _NOT_FOR_SEED_MODELS if is_seed_model else ("strategy.",)
     overrides = {key: value for key, value in budget.overrides.items() if not key.startswith(skipped)}

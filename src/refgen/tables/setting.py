@@ -1,11 +1,13 @@
-"""Describes how the data and backbone of a reproduced table differ from the paper's."""
+"""Describes how the data, backbone and rows of a reproduced table differ from the paper's."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from refgen.config.flags import as_text
 from refgen.data.dataset import Dataset
 from refgen.data.official import RELEASES
 from refgen.features.backbones import LABELS
-from refgen.tables.table_file import ANY, Published, Table
+from refgen.tables.table_file import ANY, Published, Row, Table, read_table
 
 _TITLES = {"refcoco+": "RefCOCO+", "refcoco": "RefCOCO"}
 
@@ -49,3 +51,25 @@ class Setting:
         elif gold:
             found.append(f"The backbone is {self.backbone}{gold}.")
         return found
+
+    def overridden(self) -> list[str]:
+        """Name the rows of the table's base that it overrides on this data set, or leaves out."""
+        if not self.table.base:
+            return []
+        rows, originals, overrides = self.table.rows, read_table(self.table.base).rows, []
+        for name in (name for name in rows if name in originals):
+            before, now = self._deciding(originals[name]), self._deciding(rows[name])
+            if keys := [f"{key}: {text or 'none'}" for key, text in now.items() if text != before[key]]:
+                overrides.append(f"{rows[name].label} ({', '.join(keys)})")
+        dropped = [row.label for name, row in originals.items() if name not in rows]
+        kinds = {"overridden": "; ".join(overrides), "left out": ", ".join(dropped)}
+        return [f"Rows of {self.table.base} that are {kind}: {listed}." for kind, listed in kinds.items() if listed]
+
+    def _deciding(self, row: Row) -> dict[str, str]:
+        """Write out the keys that decide a row's scores."""
+        flags = [f"--{key} {as_text(value)}" for key, value in sorted(row.overrides_on(self.data).items())]
+        return {
+            "train": " ".join([Path(row.recipe).name, *flags]) if row.recipe else "",
+            "from": row.seed_row or "",
+            "decoding": ", ".join(f"{key} {as_text(value)}" for key, value in row.decoding.items()),
+        }

@@ -12,7 +12,7 @@ from refgen.data.readers.fields import Row as Fields
 from refgen.data.readers.fields import bare
 from refgen.errors import RefgenError, prefix_errors, require
 from refgen.metrics.resampled import KEYS
-from refgen.tables.base import Departures, departures_of, read_with_base
+from refgen.tables.base import read_with_base
 from refgen.tables.fields import known_fields, mapping_at, number_of, scores_of, splits_of, text_at, texts_at, train_of
 
 ANY = "any"
@@ -49,6 +49,9 @@ class Row:
     def only_decodes(self) -> bool:
         return bool(self.decoding and self.seed_row and not self.recipe)
 
+    def overrides_on(self, data: str) -> Overrides:
+        return {**self.overrides, **self.overrides_for.get(data, {})}
+
 
 @dataclass(frozen=True)
 class Claim:
@@ -80,8 +83,8 @@ class Table:
     against: str | None = None
     """The score that a figure's plot has in the place of `x`."""
     place: str = field(default="", compare=False)
-    departures: Departures | None = field(default=None, compare=False)
-    """None for a table without a base."""
+    base: str | None = field(default=None, compare=False)
+    """The first in its chain of bases, which gave the rows their labels, published values and claims."""
 
     @property
     def seed_rows(self) -> set[str]:
@@ -145,7 +148,7 @@ def read_table(name: str) -> Table:
         claims=[_claim(claim, scored, [*data, *published]) for claim in claims],
         against=text_at(file, "against"),
         place=file.place,
-        departures=departures_of(file),
+        base=text_at(file, "base"),
     )
 
 
