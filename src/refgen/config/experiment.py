@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import yaml
 
-from refgen.config.flags import Overrides, as_text, flatten
+from refgen.config.flags import Overrides, as_flag, flatten
 from refgen.config.parser import SECTIONS, Layer, instantiate, override_layers, parse
 from refgen.config.parts import borrowed_runs, parts, with_borrowed_runs
 from refgen.config.plugins import code_fingerprint, import_module, load_plugins
@@ -205,4 +205,4 @@ def _absolute(path: str) -> str:
 def describe_settings(recipe: str, overrides: Overrides) -> str:
     """List every setting of a recipe, with the value that it would have."""
     settings = flatten(_merge(_layers(recipe, overrides), None))
-    return "\n".join(f"  --{key} {as_text(value)}" for key, value in settings.items())
+    return "\n".join(f"  {as_flag(key, value)}" for key, value in settings.items())

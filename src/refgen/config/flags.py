@@ -70,3 +70,8 @@ def flatten(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 def as_text(value: Any) -> str:
     """Write a value as it would be typed after its flag."""
     return value if isinstance(value, str) else json.dumps(value)
+
+
+def as_flag(key: str, value: Any) -> str:
+    """Write a setting as its flag and value, for people to read. Nothing is quoted for a shell."""
+    return f"--{key} {as_text(value)}"

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from jsonargparse import ArgumentParser, Namespace
 
-from refgen.config.flags import Overrides, as_text, flatten
+from refgen.config.flags import Overrides, as_flag, as_text, flatten
 from refgen.config.recipes import expand
 from refgen.config.settings import CheckpointConfig, DataConfig, ValidationConfig, WandbConfig
 from refgen.errors import RefgenError, explain_errors, prefix_errors, require, suggestion
@@ -60,7 +60,7 @@ def _parser() -> ArgumentParser:
 def override_layers(overrides: Overrides) -> list[Layer]:
     """Make a layer of each override. A part's class goes before its settings, wherever each was given."""
     ordered = sorted(overrides.items(), key=lambda item: item[0].count("."))
-    return [Layer(f"--{key} {as_text(value)}", {key: value}) for key, value in ordered]
+    return [Layer(as_flag(key, value), {key: value}) for key, value in ordered]
 
 
 def parse(layers: Sequence[Layer]) -> dict[str, Any]:

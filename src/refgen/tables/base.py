@@ -12,7 +12,7 @@ from refgen.data.readers.fields import Row as Fields
 from refgen.data.readers.fields import bare
 from refgen.errors import RefgenError, require, suggestion
 from refgen.files import read_yaml
-from refgen.tables.fields import known_fields, mapping_at, scores_of, splits_of, text_at, texts_at, train_of
+from refgen.tables.fields import data_key, known_fields, mapping_at, scores_of, splits_of, text_at, texts_at, train_of
 
 _KEYS = (
     *("base", "title", "paper", "backbone", "data", "splits", "scores", "decoding", "x", "against"),
@@ -37,7 +37,7 @@ def read_with_base(path: Path) -> Fields:
     file.content["base"] = text_at(base, "base") or own.text("base")
     dropped_data = set(texts_at(base, "data")) - set(texts_at(file, "data"))
     for name in texts_at(file, "data"):
-        usual = name.strip().lower().replace("plus", "+")
+        usual = data_key(name.strip())
         require(usual not in dropped_data, f"{path}: the base calls the data set {name} {usual}. Spell it alike.")
     rows = file.content["rows"] = _rows(base, own, dropped_data)
     if "published" not in own.content:

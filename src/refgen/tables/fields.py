@@ -10,6 +10,11 @@ from refgen.errors import prefix_errors, require_among
 from refgen.results.scores import NAMES
 
 
+def data_key(name: str) -> str:
+    """Spell a data set's name as the shipped tables do, so that RefCOCOplus is refcoco+."""
+    return name.lower().replace("plus", "+")
+
+
 def splits_of(file: Fields) -> list[str]:
     return texts_at(file, "splits") or ["val"]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from refgen.config.flags import Overrides, as_text
+from refgen.config.flags import Overrides, as_flag
 from refgen.config.identity import is_essential
 from refgen.errors import RefgenError
 from refgen.features.cache import folder_name
@@ -106,7 +106,7 @@ def _legend(setting: Setting, seeds: int) -> str:
 def _budget_notes(table: Table, budget: Budget, trials: Trainings, referents: int) -> list[str]:
     def stated(overrides: Overrides) -> str:
         shown = (key for key in overrides if is_essential(key, with_budget=True))
-        return " ".join(f"--{key} {as_text(overrides[key])}" for key in shown)
+        return " ".join(as_flag(key, overrides[key]) for key in shown)
 
     changes = [
         stated(budget.overrides),

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from refgen.config.flags import as_text
+from refgen.config.flags import as_flag, as_text
 from refgen.data.dataset import Dataset
 from refgen.data.official import RELEASES
 from refgen.features.backbones import LABELS
+from refgen.tables.fields import data_key
 from refgen.tables.table_file import ANY, Published, Row, Table, read_table
 
 _TITLES = {"refcoco+": "RefCOCO+", "refcoco": "RefCOCO"}
@@ -27,7 +28,7 @@ class Setting:
     @property
     def data(self) -> str:
         """Return the closest of the table's data sets, whose published values, flags and claims apply."""
-        named = self.dataset.name.lower().replace("plus", "+")
+        named = data_key(self.dataset.name)
         known = list(dict.fromkeys([*self.table.data, *self.table.published]))
         candidates = [self.whole, *sorted((name for name in known if name in named), key=len, reverse=True), *known]
         return next((name for name in candidates if name in known), ANY)
@@ -67,7 +68,7 @@ class Setting:
 
     def _deciding(self, row: Row) -> dict[str, str]:
         """Write out the keys that decide a row's scores."""
-        flags = [f"--{key} {as_text(value)}" for key, value in sorted(row.overrides_on(self.data).items())]
+        flags = [as_flag(key, value) for key, value in sorted(row.overrides_on(self.data).items())]
         return {
             "train": " ".join([Path(row.recipe).name, *flags]) if row.recipe else "",
             "from": row.seed_row or "",
