@@ -4,6 +4,8 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,9 @@ from benchmarks.setting import Setting
 from benchmarks.turns import peak_gigabytes, timed
 from refgen.batches.tokens import word_counts
 from refgen.cli.startup import OPENMP
+from refgen.data.records import group_by
 from refgen.decoding import Sampling
+from refgen.features import products
 from refgen.features.hardware import keep_freed_memory
 from refgen.metrics.meteor import MeteorProcess
 from refgen.models import Batch
@@ -24,6 +28,7 @@ from refgen.training.capture import CapturedStep
 
 ALPHA, SAMPLES, RATE = 0.9, 5, 5e-5
 LOSSES = ("MLE", "MLE+MRT")
+ONEDNN_PRODUCT = "mkldnn::_linear_pointwise"
 _LONGER_TURNS_ON_A_GPU = 10  # its clock speeds up only after the first steps
 
 
@@ -91,19 +96,30 @@ class Refgen(Contender):
 
     def profile(self, loss: str, steps: int = 5) -> list[tuple[str, float, float]]:
         """Each operator's name, own seconds and floating-point operations in a step, slowest first."""
-        with torch.profiler.profile(with_flops=True) as profiler:
+        with torch.profiler.profile(with_flops=True, record_shapes=True) as profiler:
             self.turn(loss, steps)
         clock = "self_device_time_total" if self.device.type == "cuda" else "self_cpu_time_total"
         # A GPU's kernels are listed beside the operators that launched them, and would count twice.
-        operators = [event for event in profiler.key_averages() if event.device_type == torch.autograd.DeviceType.CPU]
-        rows = [(event.key, getattr(event, clock) / 1e6 / steps, event.flops / steps) for event in operators]
+        operators = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]
+        rows = []
+        for name, calls in group_by(operators, lambda event: event.key).items():
+            seconds = sum(getattr(call, clock) for call in calls) / 1e6
+            rows.append((name, seconds / steps, sum(map(_operations, calls)) / steps))
         return sorted(rows, key=lambda row: -row[1])
 
     def product_peak(self) -> float:
         """Floating-point operations a second in the best of ten large square products."""
         side = 8192 if self.device.type == "cuda" else 2048
         square = torch.randn(side, side, device=self.device, dtype=torch.bfloat16 if self.mixed else torch.float32)
-        return 2 * side**3 / min(timed(lambda: square @ square) for _ in range(10))
+        return 2 * side**3 / min(timed(lambda: products.product(square, square)) for _ in range(10))
+
+
+def _operations(call: Any) -> float:
+    """Count the floating-point operations of a profiled call. The profiler knows none for oneDNN's product."""
+    if call.key != ONEDNN_PRODUCT:
+        return call.flops or 0
+    (rows, width), (columns, _), *_ = call.input_shapes
+    return 2 * rows * width * columns
 
 
 def ngrams(words: Sequence[object]) -> Counter[tuple[object, ...]]:
@@ -135,7 +151,8 @@ class Plain(Contender):
         return self.speaker.encode(batch.features)
 
     def step(self, loss: str, batch: Batch) -> None:
-        update(self.optimizer, self.loss(loss, batch))
+        with patch.object(products, "_ONEDNN_IS_FASTER", False):  # It borrows refgen's layers, but not their speed.
+            update(self.optimizer, self.loss(loss, batch))
 
     def loss(self, loss: str, batch: Batch) -> Tensor:
         visual = self.encode(batch)

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from benchmarks.contenders import LOSSES, Plain, Refgen
+from benchmarks.contenders import LOSSES, ONEDNN_PRODUCT, Plain, Refgen
 from benchmarks.peer import Peer
 from benchmarks.setting import Setting
 from benchmarks.turns import Remote, ratio, take_turns
@@ -10,7 +10,7 @@ from refgen.errors import require
 from refgen.features.hardware import has_bfloat16
 from refgen.results.columns import table
 
-_PRODUCTS = ("aten::mm", "aten::addmm")
+_PRODUCTS = ("aten::mm", "aten::addmm", ONEDNN_PRODUCT)
 
 
 def compare(setting: Setting) -> None:
@@ -39,7 +39,7 @@ def compare(setting: Setting) -> None:
             rows.append([name, f"{1000 * median(times):.1f}", *gains])
         print(f"\n{table(rows)}")
         for name, remote in eager.items():
-            _print_profile(name, remote, loss, median(seconds[name]), setting.options.profile)
+            print_profile(name, remote, loss, median(seconds[name]), setting.options.profile)
 
     facts = {name: remote("facts") for name, remote in everyone.items()}
     rows = [[name, f"{peak:.2f}", f"{length:.2f}"] for name, (peak, length) in facts.items()]
@@ -48,7 +48,7 @@ def compare(setting: Setting) -> None:
         remote.close()
 
 
-def _print_profile(name: str, remote: Remote, loss: str, step_seconds: float, in_full: bool) -> None:
+def print_profile(name: str, remote: Remote, loss: str, step_seconds: float, in_full: bool) -> None:
     operators, peak = remote("profile", loss), remote("product_peak")
     total = sum(seconds for _, seconds, _ in operators)
     seconds, operations = (sum(row[column] for row in operators if row[0] in _PRODUCTS) for column in (1, 2))

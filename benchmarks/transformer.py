@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from benchmarks.contenders import LOSSES, Plain, Refgen
 from benchmarks.setting import Setting
+from benchmarks.steps import print_profile
 from benchmarks.turns import Remote, ratio, take_turns
 from refgen.features.hardware import has_bfloat16
 from refgen.models import Batch
@@ -71,5 +72,7 @@ def compare(setting: Setting) -> None:
             for name, times in seconds.items()
         ]
         print(f"\n{table([[loss, 'ms a step', 'speed-up over plain'], *rows])}")
+        for name, remote in ours.items():
+            print_profile(name, remote, loss, median(seconds[name]), setting.options.profile)
     for remote in everyone.values():
         remote.close()

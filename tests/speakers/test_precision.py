@@ -6,8 +6,7 @@ import torch
 from refgen.decoding import Sampling
 from refgen.losses import CrossEntropy
 from refgen.speakers import precision
-from refgen.speakers.precision import pad_rows
-from refgen.speakers.transformer import decoder
+from refgen.speakers.precision import pad_rows, padded_length
 from support import both_speakers, gradient, tiny_speaker, world
 
 
@@ -23,8 +22,7 @@ def test_padding_changes_no_candidate_loss_or_gradient(speaker_kind, monkeypatch
     speaker, (batch, _), added = tiny_speaker("tree", dtype=torch.float32, kind=speaker_kind), world(), []
 
     def step(pad):
-        for module in (precision, decoder):
-            monkeypatch.setattr(module, "pad_rows", pad)
+        monkeypatch.setattr(precision, "padded_length", pad)
         torch.manual_seed(0)
         with torch.autocast("cpu", torch.bfloat16):
             unrolling = speaker.unroll(batch.features)
@@ -33,8 +31,8 @@ def test_padding_changes_no_candidate_loss_or_gradient(speaker_kind, monkeypatch
         return candidates, loss.item(), gradient(loss, speaker)
 
     def counted(rows):
-        added.append(len(pad_rows(rows)) - len(rows))
-        return pad_rows(rows)
+        added.append(padded_length(rows) - rows)
+        return padded_length(rows)
 
     padded, plain = step(counted), step(lambda rows: rows)
     assert max(added) > 0

@@ -7,6 +7,7 @@ from refgen.batches.blocks import LABELS, OBJECTS
 from refgen.batches.split import SplitTensors
 from refgen.features.extract import add_unreferred, fill_cache
 from refgen.speakers.geometry import relative_geometry
+from refgen.speakers.transformer.scene_encoder import _run_layer
 from refgen.text import Vocabulary
 from support import tiny_speaker, world
 from support.scenes import Numbers, awkward_dataset
@@ -32,12 +33,15 @@ def test_the_other_objects_are_the_category_then_the_rest_each_largest_first(tmp
     assert split.widths == {name: block.shape[-1] for name, block in features.items()}
 
 
-def test_the_encoder_computes_what_torchs_layer_does():
+@pytest.mark.parametrize("skip_padding", [False, True])
+def test_the_encoder_computes_what_torchs_layer_does(skip_padding):
     encoder = tiny_speaker(kind="transformer").scene
     (layer,) = encoder.layers
     tokens = torch.randn(2, 4, 6, dtype=torch.float64)
-    mask = torch.tensor([[True, True, False, False], [True] * 4])
-    torch.testing.assert_close(encoder._run_layer(layer, tokens, mask), layer(tokens, src_key_padding_mask=~mask))
+    mask = torch.tensor([[True, False, True, False], [True] * 4])
+    layout, attend = encoder._layout_and_attention(mask, skip_padding)
+    ours = layout.to_grid(_run_layer(layer, layout.to_nodes(tokens), attend))
+    torch.testing.assert_close(ours[mask], layer(tokens, src_key_padding_mask=~mask)[mask])
 
 
 def test_the_order_of_the_other_objects_does_not_matter():

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from refgen.data.dataset import Dataset
 from refgen.data.scenes import Scene
+from refgen.features.products import speed_up_linear_layers
 from refgen.listeners.base import Listener
 from refgen.speakers.precision import no_autocast
 
@@ -40,6 +41,7 @@ class PretrainedListener(Listener, nn.Module):
     def __init__(self, model: Any, processor: Any) -> None:
         super().__init__()
         self.model: Any = model.to(torch.float32).eval().requires_grad_(False)
+        speed_up_linear_layers(self.model)
         self.processor = processor
         self._text_cache = BoundedCache()
         self._photo_cache = BoundedCache()

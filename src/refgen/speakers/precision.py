@@ -2,13 +2,14 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from refgen.features.hardware import has_bfloat16
+from refgen.features.products import product, uses_onednn
 
 
 def full_precision(tensor: Tensor) -> Tensor:
@@ -45,6 +46,14 @@ def _forward_without_autocast(network: nn.RNNBase, *args: Any, **kwargs: Any) ->
         return forward(*args, **kwargs)
 
 
+class Rows(NamedTuple):
+    """An operand of `Matmul`, whose number of rows changes from product to product."""
+
+    padded: Tensor
+    length: int
+    """The number of rows before any padding."""
+
+
 class Matmul:
     """Matrix multiplication in autocast's precision, for code that runs with autocast off.
 
@@ -64,41 +73,53 @@ class Matmul:
         self._operand_dtype = self._rounded_dtype if is_native else full_dtype
         self._needs_padding = needs_padding(device)
 
-    def cast(self, tensor: Tensor) -> Tensor:
-        """Convert `tensor` to an operand. This is a separate step so that an operand can be reused."""
-        return tensor.detach().to(self._rounded_dtype).to(self._operand_dtype)
+    def cast(self, weight: Tensor) -> Tensor:
+        """Convert a weight to an operand. This is a separate step so that an operand can be reused."""
+        return weight.detach().to(self._rounded_dtype).to(self._operand_dtype)
 
-    def __call__(self, rows: Tensor, weight: Tensor) -> Tensor:
-        """Multiply `[rows, m]` by `[m, n]`, both results of `cast`, and return the product in full precision."""
-        product = self._pad(rows) @ weight
-        return self._widen(product[: len(rows)])
+    def rows(self, values: Tensor) -> Rows:
+        """Convert `[rows, width]` values to an operand, with any padding that speeds its products up."""
+        length, width = values.shape
+        if not self._needs_padding:
+            return Rows(self.cast(values), length)
+        padded = values.new_empty(padded_length(length), width, dtype=self._operand_dtype)
+        padded[:length] = values
+        padded[length:] = 0
+        return Rows(padded, length)
 
-    def outer_sum(self, left: Tensor, right: Tensor) -> Tensor:
+    def __call__(self, rows: Rows, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Multiply `[rows, m]` by `[m, n]` and add any bias, the last two from `cast`, giving full precision."""
+        return self._widen(product(rows.padded, weight, bias)[: rows.length])
+
+    def outer_sum(self, left: Rows, right: Rows) -> Tensor:
         """Sum the outer products of the rows of `[rows, m]` and `[rows, n]`, as for a weight's `[m, n]` gradient."""
-        return self._widen(self._pad(left).T @ self._pad(right))
+        return self._widen(product(left.padded.T, right.padded))
 
-    def _pad(self, rows: Tensor) -> Tensor:
-        return pad_rows(rows) if self._needs_padding else rows
-
-    def _widen(self, product: Tensor) -> Tensor:
-        return product.to(self._rounded_dtype).to(self._full_dtype)
+    def _widen(self, result: Tensor) -> Tensor:
+        return result.to(self._rounded_dtype).to(self._full_dtype)
 
 
 def needs_padding(device: torch.device) -> bool:
-    """Say whether products on `device` now run in a CPU's own bfloat16, which `pad_rows` speeds up."""
+    """Say whether products on `device` now go to oneDNN, in float32 or in a CPU's own bfloat16."""
     is_mixed_on_cpu = device.type == "cpu" and torch.is_autocast_enabled("cpu")
-    return is_mixed_on_cpu and torch.get_autocast_dtype("cpu") == torch.bfloat16 and has_bfloat16(device)
+    is_bfloat16 = is_mixed_on_cpu and torch.get_autocast_dtype("cpu") == torch.bfloat16 and has_bfloat16(device)
+    return is_bfloat16 or uses_onednn(device, torch.float32)
+
+
+def padded_length(rows: int) -> int:
+    """Round a number of rows up to a multiple of 16, and to one of eight counts between two powers of two.
+
+    oneDNN compiles a kernel for each new shape of a product, which can take longer than the product. With few counts
+    of rows, it finds them all in its cache.
+    """
+    next_power_of_two = 2 ** rows.bit_length()
+    multiple = max(16, next_power_of_two // 16)
+    return rows + -rows % multiple
 
 
 def pad_rows(rows: Tensor) -> Tensor:
-    """Append zeros to `[rows, ...]`, up to a multiple of 16 and to one of eight counts between two powers of two.
-
-    On a CPU, oneDNN compiles a kernel for each new shape of a bfloat16 product, which can take longer than the product.
-    With few counts of rows, it finds them all in its cache.
-    """
-    next_power_of_two = 2 ** len(rows).bit_length()
-    multiple = max(16, next_power_of_two // 16)
-    missing = -len(rows) % multiple
+    """Append zeros to `[rows, ...]`, up to `padded_length`."""
+    missing = padded_length(len(rows)) - len(rows)
     if not missing:
         return rows
     return torch.cat([rows, rows.new_zeros(missing, *rows.shape[1:])])

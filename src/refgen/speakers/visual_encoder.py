@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import dropout, normalize
 
 from refgen.batches.blocks import TOKENS
+from refgen.features.products import linear
 from refgen.speakers.common_config import CommonConfig
 
 
@@ -28,7 +29,7 @@ class VisualEncoder(nn.Linear):
     def encode(self, features: dict[str, Tensor]) -> Tensor:
         """Project the `[objects, width]` blocks to `[objects, embedding_size]`."""
         scaled = [self._scale(name, features[name].to(self.weight.dtype)) for name in self.blocks]
-        projected = self(torch.cat(scaled, dim=1))
+        projected = linear(torch.cat(scaled, dim=1), self.weight, self.bias)
         return dropout(projected, self.config.visual_dropout_rate, self.training)
 
     def block_weights(self) -> dict[str, list[Tensor]]:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from refgen.features.products import linear
 from refgen.speakers.precision import full_precision
 
 State = tuple[Tensor, Tensor]
@@ -37,12 +38,12 @@ class Decoder(nn.Module):
     def init_state(self, visual: Tensor) -> State:
         """Return the `[referents, hidden_size]` state after the `[referents, embedding_size]` input at t = 0."""
         # The previous state is zero, so the recurrent matmul is skipped.
-        gates = nn.functional.linear(visual, self.lstm.weight_ih, self.lstm.bias_ih + self.lstm.bias_hh)
+        gates = linear(visual, self.lstm.weight_ih, self.lstm.bias_ih + self.lstm.bias_hh)
         return apply_gates(gates, 0)
 
     def visual_gates(self, visual: Tensor) -> Tensor:
         """Compute the `[referents, 4 * hidden_size]` term that `[referents, visual_size]` adds to the gates."""
-        return full_precision(self.visual(visual))
+        return full_precision(linear(visual, self.visual.weight))
 
     def word_gates(self) -> Tensor:
         """Compute the `[vocabulary, 4 * hidden_size]` term that each word adds to the gates."""

@@ -130,10 +130,10 @@ def _output_backward(nodes: Nodes, used: Tensor, d_logits: Tensor) -> tuple[Tens
     """Return the gradients of the `used` nodes' hidden states, and of the output layer's weight and bias."""
     matmul = nodes.matmul
     d_bias = d_logits.sum(0)
-    d_logits = matmul.cast(d_logits)
+    d_rows = matmul.rows(d_logits)
     outputs = nodes.apply_dropout(nodes.hidden.index_select(0, used), used)
-    d_weight = matmul.outer_sum(d_logits, matmul.cast(outputs))
-    d_hidden = nodes.apply_dropout(matmul(d_logits, nodes.output_weight), used)
+    d_weight = matmul.outer_sum(d_rows, matmul.rows(outputs))
+    d_hidden = nodes.apply_dropout(matmul(d_rows, nodes.output_weight), used)
     return d_hidden, d_weight, d_bias
 
 
@@ -169,7 +169,7 @@ def _backprop_through_time(nodes: Nodes, used: Tensor, d_hidden: Tensor, d_cell:
         d_gates = _cell_backward(nodes, level, d_hidden, d_cell)
         by_token.index_add_(0, token_index_of_level[number], d_gates)
         d_sibling_gates = by_parent_of_level[number].index_add_(0, parent_index, d_gates)
-        d_hidden.index_add_(0, level_parents, matmul(matmul.cast(d_sibling_gates), nodes.hidden_weight))
+        d_hidden.index_add_(0, level_parents, matmul(matmul.rows(d_sibling_gates), nodes.hidden_weight))
     return _GateGradients(tokens, by_token, parents, by_parent)
 
 
@@ -178,7 +178,7 @@ def _cell_backward(nodes: Nodes, level: Tensor, d_hidden: Tensor, d_cell: Tensor
     parents = nodes.parent[level]
     gates = nodes.gates.index_select(0, level)
     input_gate, forget_gate, cell_gate, output_gate = gates.chunk(4, dim=1)
-    tanh_cell = nodes.cell.index_select(0, level).tanh_()
+    tanh_cell = nodes.tanh_cell.index_select(0, level)
     d_new_hidden = d_hidden.index_select(0, level)
     d_new_cell = _tanh_backward(d_new_hidden * output_gate, tanh_cell).add_(d_cell.index_select(0, level))
     d_cell.index_add_(0, parents, d_new_cell * forget_gate)
@@ -202,9 +202,9 @@ def _input_backward(nodes: Nodes, d_gates: _GateGradients) -> tuple[Tensor, Tens
     matmul = nodes.matmul
     embedding = nodes.decoder.embedding.weight
     d_bias = d_gates.by_token.sum(0)
-    by_token = matmul.cast(d_gates.by_token)
+    by_token = matmul.rows(d_gates.by_token)
     d_embedding = torch.zeros_like(embedding).index_copy_(0, d_gates.tokens, matmul(by_token, nodes.input_weight))
-    d_weight = matmul.outer_sum(by_token, matmul.cast(embedding.index_select(0, d_gates.tokens)))
+    d_weight = matmul.outer_sum(by_token, matmul.rows(embedding.index_select(0, d_gates.tokens)))
     return d_embedding, d_weight, d_bias
 
 
@@ -212,7 +212,7 @@ def _recurrent_backward(nodes: Nodes, d_gates: _GateGradients) -> tuple[Tensor, 
     """Return the gradients of the LSTM's recurrent weight, and of the visual gates if there are any."""
     matmul = nodes.matmul
     parent_hidden = nodes.hidden.index_select(0, d_gates.parents)
-    d_weight = matmul.outer_sum(matmul.cast(d_gates.by_parent), matmul.cast(parent_hidden))
+    d_weight = matmul.outer_sum(matmul.rows(d_gates.by_parent), matmul.rows(parent_hidden))
     if nodes.visual_gates is None:
         return d_weight, None
     referents = nodes.referent[d_gates.parents]

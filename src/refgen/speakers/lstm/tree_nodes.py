@@ -7,7 +7,7 @@ from refgen.speakers.lstm.decoder import Decoder, State
 from refgen.speakers.precision import Matmul
 
 _NODES_PER_REFERENT = 32  # This sets the initial capacity. The tables double when they are full.
-_TABLES = ("parent", "token", "position", "referent", "gates", "cell", "hidden", "rows")
+_TABLES = ("parent", "token", "position", "referent", "gates", "cell", "tanh_cell", "hidden", "rows")
 
 
 class Nodes:
@@ -37,6 +37,7 @@ class Nodes:
         self.input_weight = self.matmul.cast(decoder.lstm.weight_ih)
         self.hidden_weight = self.matmul.cast(decoder.lstm.weight_hh)
         self.output_weight = self.matmul.cast(decoder.output.weight)
+        self._output_bias = self.matmul.cast(decoder.output.bias)
 
         capacity = self.referents * _NODES_PER_REFERENT
         self.parent = hidden.new_zeros(capacity, dtype=torch.long)
@@ -45,6 +46,7 @@ class Nodes:
         self.referent = torch.zeros_like(self.parent)
         self.gates = hidden.new_empty(capacity, 4 * width)  # after their sigmoid or tanh
         self.cell = hidden.new_empty(capacity, width)
+        self.tanh_cell = hidden.new_empty(capacity, width)
         self.hidden = hidden.new_empty(capacity, width)
         self.rows = hidden.new_empty(capacity, self.vocabulary_size)  # the next token's log-probabilities
 
@@ -76,14 +78,14 @@ class Nodes:
         with torch.autocast(parents.device.type, enabled=False):
             gates = self._write_pre_activations(new, parents, tokens)
             hidden = self._write_states(new, parents, gates)
-            outputs = self.matmul.cast(self.apply_dropout(hidden, new))
-            logits = self.matmul(outputs, self.output_weight.T).add_(self.decoder.output.bias)
+            outputs = self.matmul.rows(self.apply_dropout(hidden, new))
+            logits = self.matmul(outputs, self.output_weight.T, self._output_bias)
             torch.log_softmax(logits, 1, out=self.rows[new])
 
     def _write_pre_activations(self, new: slice, parents: Tensor, tokens: Tensor) -> Tensor:
         """Write the sum of the input and recurrent terms into the new rows of `gates`, and return those rows."""
         distinct_parents, parent_index = parents.unique_consecutive(return_inverse=True)
-        parent_hidden = self.matmul.cast(self.hidden.index_select(0, distinct_parents))
+        parent_hidden = self.matmul.rows(self.hidden.index_select(0, distinct_parents))
         recurrent = self.matmul(parent_hidden, self.hidden_weight.T)
         if self.visual_gates is not None:
             recurrent += self.visual_gates.index_select(0, self.referent[distinct_parents])
@@ -96,10 +98,10 @@ class Nodes:
         input_gate, forget_gate, cell_gate, output_gate = gates.chunk(4, dim=1)
         for gate in (input_gate, forget_gate, output_gate):
             gate.sigmoid_()
-        cell_gate.copy_(cell_gate.contiguous().tanh_())  # Only a contiguous tanh is vectorised.
+        _tanh(cell_gate, out=cell_gate)
         cell = torch.mul(forget_gate, self.cell.index_select(0, parents), out=self.cell[new])
         cell.addcmul_(input_gate, cell_gate)
-        return torch.tanh(cell, out=self.hidden[new]).mul_(output_gate)
+        return torch.mul(_tanh(cell, out=self.tanh_cell[new]), output_gate, out=self.hidden[new])
 
     def apply_dropout(self, values: Tensor, nodes: Tensor | slice) -> Tensor:
         """Multiply `[nodes, hidden_size]` values by the dropout masks of `nodes`."""
@@ -113,7 +115,7 @@ class Nodes:
         if len(missing):
             lstm = self.decoder.lstm
             embedded = self.decoder.embedding.weight.index_select(0, missing)
-            gates = self.matmul(self.matmul.cast(embedded), self.input_weight.T)
+            gates = self.matmul(self.matmul.rows(embedded), self.input_weight.T)
             self._token_gates.index_copy_(0, missing, gates.add_(lstm.bias_ih + lstm.bias_hh))
             self._has_token_gates[missing] = True
         return self._token_gates
@@ -129,3 +131,8 @@ class Nodes:
                 setattr(self, name, larger)
         self._count = new.stop
         return new
+
+
+def _tanh(values: Tensor, out: Tensor) -> Tensor:
+    """Compute tanh as 2·sigmoid(2x) − 1, which a CPU does several times faster."""
+    return torch.mul(values, 2, out=out).sigmoid_().mul_(2).sub_(1)

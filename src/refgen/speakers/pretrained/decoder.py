@@ -4,7 +4,6 @@ The model sees all tokens of a batch as one row with no padding. It calls refgen
 tokens out by referent and keeps the keys and values.
 """
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,8 +16,9 @@ from refgen.speakers.precision import full_precision
 from refgen.speakers.pretrained.head import Head, HiddenScored
 from refgen.speakers.pretrained.subwords import Subwords
 from refgen.speakers.transformer.attention import attention, split_heads
+from refgen.speakers.transformer.cached_unrolling import CachedUnrolling
 from refgen.speakers.transformer.layout import Layout, SelfAttention
-from refgen.speakers.transformer.prefix_tree import PrefixTree
+from refgen.speakers.transformer.merged_prefixes import merge_prefixes
 from refgen.speakers.unrolling import Scored
 from refgen.text import FIRST_WORD
 
@@ -149,7 +149,7 @@ class Decoder(nn.Module):
         return self._run(inputs, prompt_lengths + positions, layout, attend)
 
 
-class Answers(PrefixTree):
+class Answers(CachedUnrolling):
     """The unrolling of a pretrained model. Its sequences attend to their referent's prompt.
 
     It takes this file's `Decoder` and a `Prompt`, in place of the transformer's decoder and memory.
@@ -159,10 +159,10 @@ class Answers(PrefixTree):
     _memory: Prompt  # type: ignore[assignment]
 
     def _layout(self, alive: Tensor) -> Layout | None:
-        layout = super()._layout(alive)
-        if layout is None and self._decoder.is_sharded:  # Other ranks may go on, so one finished node is computed.
-            return Layout(self.referents, alive.shape[1], torch.zeros(1, dtype=torch.long, device=self.device))
-        return layout
+        used = alive.flatten().nonzero()[:, 0]
+        if not len(used) and self._decoder.is_sharded:  # Other ranks may go on, so one finished node is computed.
+            used = used.new_zeros(1)
+        return Layout(self.referents, alive.shape[1], used) if len(used) else None
 
     def _attend(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
         prompt_keys, prompt_values = self._memory.layers[layer]
@@ -177,9 +177,17 @@ class Answers(PrefixTree):
     def _rows(self, outputs: Tensor) -> Tensor:
         return self._decoder.head(outputs)
 
-    def _scored(self, outputs: Tensor, index: Tensor, sequences: Sequence[Tensor]) -> list[Scored]:
+    def score(self, *sequences: Tensor) -> list[Scored]:
+        """Score each `[referents, n, max_length]` tensor, with gradients, in one pass over the distinct prefixes."""
+        tree = merge_prefixes(torch.cat(sequences, dim=1))
+        visible = tree.visible_slots()
+
+        def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            return self._attend(layer, queries, keys, values, visible)
+
+        outputs = self._decoder(tree.tokens, tree.positions, tree.layout, self._memory, attend)
         head = self._decoder.head
         hidden = full_precision(outputs)
         summary = head.apply_in_slices(head.summary, hidden)
-        indexes = index.split([tokens.shape[1] for tokens in sequences], dim=1)
+        indexes = tree.node_index.split([tokens.shape[1] for tokens in sequences], dim=1)
         return [HiddenScored(head, hidden, summary, indexes[number], tokens) for number, tokens in enumerate(sequences)]

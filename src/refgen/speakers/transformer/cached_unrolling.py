@@ -1,4 +1,4 @@
-"""Step-by-step decoding with a key-value cache, which both of the transformer's engines search with."""
+"""Step-by-step decoding with a key-value cache, laid out by referent, for the `fixed` engine and pretrained models."""
 
 from abc import abstractmethod
 from typing import NamedTuple

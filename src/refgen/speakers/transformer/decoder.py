@@ -1,13 +1,13 @@
 """The transformer's decoder. It runs on any set of prefixes, and an engine says which those are."""
 
-from dataclasses import replace
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
-from refgen.speakers.precision import full_precision, needs_padding, pad_rows
+from refgen.features.products import linear
+from refgen.speakers.precision import full_precision
 from refgen.speakers.transformer.attention import attention, split_heads
 from refgen.speakers.transformer.config import TransformerConfig
 from refgen.speakers.transformer.layout import Layout, SelfAttention
@@ -16,6 +16,9 @@ from refgen.speakers.transformer.scene_encoder import EncodedScene
 _SUBLAYERS = 3
 """A layer's self-attention, cross-attention and feed-forward network. Each has a dropout mask."""
 
+NodeAttention = Callable[[int, Tensor], Tensor]
+"""Attends within a layer, given its number and the nodes' projections, and returns `[nodes, width]`."""
+
 
 class Memory(NamedTuple):
     """All that the decoder needs of a batch of referents. It is computed once for all their sequences."""
@@ -23,11 +26,11 @@ class Memory(NamedTuple):
     target: Tensor
     """`[referents, width]`, which is added to every token's embedding."""
     scene: list[tuple[Tensor, Tensor]]
-    """Each layer's keys and values of the scene's tokens, `[referents, heads, tokens, head_size]`."""
+    """Each layer's keys and values of the scene's tokens, `[nodes, width]` in the scene's layout."""
     mask: Tensor
-    """`[referents, 1, 1, tokens]`: true for the scene's tokens that are not padding."""
+    """`[referents, tokens]`: true for the scene's tokens that are not padding."""
     patches: list[tuple[Tensor, Tensor]]
-    """Each layer's keys and values of the patches. It is empty if the speaker sees none."""
+    """Each layer's keys and values of the patches, `[referents, patches, width]`. It is empty if there are none."""
     dropout_masks: Tensor | None
     """`[referents, 1 + 3 × layers, width]`. A referent's positions share them, so that sampling and scoring agree."""
 
@@ -69,7 +72,8 @@ class Decoder(nn.Module):
             ones = self.positions.weight.new_ones(len(target), 1 + _SUBLAYERS * config.layers, config.embedding_size)
             dropout_masks = nn.functional.dropout(ones, config.dropout)
         patches = [] if scene.patches is None else self._keys_and_values(scene.patches)
-        return Memory(target, self._keys_and_values(scene.tokens), scene.mask[:, None, None], patches, dropout_masks)
+        scene_nodes = scene.layout.to_nodes(scene.tokens)
+        return Memory(target, self._keys_and_values(scene_nodes), scene.mask, patches, dropout_masks)
 
     def _keys_and_values(self, tokens: Tensor) -> list[tuple[Tensor, Tensor]]:
         width = self.config.embedding_size
@@ -77,28 +81,53 @@ class Decoder(nn.Module):
         for layer in self.stack.layers:
             weights = layer.multihead_attn  # Its first `width` rows are the queries'.
             keys, values = linear(tokens, weights.in_proj_weight[width:], weights.in_proj_bias[width:]).chunk(2, -1)
-            pairs.append((self._split_heads(keys), self._split_heads(values)))
+            pairs.append((keys, values))
         return pairs
-
-    def _split_heads(self, grid: Tensor) -> Tensor:
-        return split_heads(grid, self.config.heads)
 
     def forward(
         self, tokens: Tensor, positions: Tensor, layout: Layout, memory: Memory, self_attention: SelfAttention
     ) -> Tensor:
-        """Compute the `[nodes, vocabulary]` log-probabilities of the token after each node.
+        """Compute the `[nodes, vocabulary]` log-probabilities of the token after each node, with attention on grids.
 
         Args:
             tokens: `[nodes]`: each node's last token.
             positions: The position of that token, as `[nodes]`, or as `[1]` if all have the same.
             layout: Which referent each node belongs to.
-            memory: What `prefill` gave.
+            memory: What `prefill` gave for scenes that have kept their padding.
             self_attention: Lets each node attend to its own prefix, which only the engine knows.
         """
-        if layout.used is not None and needs_padding(tokens.device):
-            layout = replace(layout, padded=pad_rows(layout.used))
-            positions = pad_rows(positions.expand_as(tokens))
-            tokens = pad_rows(tokens)
+
+        def attend_to_prefix(number: int, projected: Tensor) -> Tensor:
+            queries, keys, values = map(self._split_heads, layout.to_grid(projected).chunk(3, -1))
+            return layout.to_nodes(self_attention(number, queries, keys, values).transpose(1, 2))
+
+        def attend_to_scene(number: int, queries: Tensor) -> Tensor:
+            keys, values = (nodes.unflatten(0, memory.mask.shape) for nodes in memory.scene[number])
+            return self._attend_on_grid(queries, layout, keys, values, memory.mask[:, None, None])
+
+        logits = self.logits(tokens, positions, layout, memory, attend_to_prefix, attend_to_scene)
+        return full_precision(logits).log_softmax(-1)
+
+    def logits(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        layout: Layout,
+        memory: Memory,
+        attend_to_prefix: NodeAttention,
+        attend_to_scene: NodeAttention,
+    ) -> Tensor:
+        """Compute the `[nodes, vocabulary]` logits of the token after each node.
+
+        Args:
+            tokens: As for `forward`.
+            positions: As for `forward`.
+            layout: As for `forward`.
+            memory: What `prefill` gave.
+            attend_to_prefix: Takes the nodes' queries, keys and values side by side, as `[nodes, 3 * width]`.
+            attend_to_scene: Takes the nodes' queries.
+        """
+        width = self.config.embedding_size
         masks = None if memory.dropout_masks is None else iter(memory.dropout_masks.unbind(1))
 
         def dropout(values: Tensor) -> Tensor:
@@ -107,28 +136,27 @@ class Decoder(nn.Module):
 
         hidden = dropout(self.embedding(tokens) + self.positions(positions) + layout.spread(memory.target))
         for number, layer in enumerate(self.stack.layers):
-            hidden = hidden + dropout(self._attend_to_prefix(number, layer.norm1(hidden), layout, self_attention))
-            hidden = hidden + dropout(self._attend_to_scene(number, layer.norm2(hidden), layout, memory))
+            weights = layer.self_attn
+            projected = linear(layer.norm1(hidden), weights.in_proj_weight, weights.in_proj_bias)
+            hidden = hidden + dropout(weights.out_proj(attend_to_prefix(number, projected)))
+
+            weights = layer.multihead_attn
+            queries = linear(layer.norm2(hidden), weights.in_proj_weight[:width], weights.in_proj_bias[:width])
+            attended = attend_to_scene(number, queries)
+            if memory.patches:
+                from_patches = self._attend_on_grid(queries, layout, *memory.patches[number])
+                attended = attended + self.patch_gates[number] * from_patches
+            hidden = hidden + dropout(weights.out_proj(attended))
+
             hidden = hidden + dropout(layer.linear2(layer.linear1(layer.norm3(hidden)).relu()))
-        logits = layout.unpad(self.output(self.stack.norm(hidden)))
-        return full_precision(logits).log_softmax(-1)
+        return self.output(self.stack.norm(hidden))
 
-    def _attend_to_prefix(self, number: int, hidden: Tensor, layout: Layout, self_attention: SelfAttention) -> Tensor:
-        weights = self.stack.layers[number].self_attn
-        projected = layout.to_grid(linear(hidden, weights.in_proj_weight, weights.in_proj_bias))
-        queries, keys, values = map(self._split_heads, projected.chunk(3, -1))
-        attended = self_attention(number, queries, keys, values)
-        return weights.out_proj(layout.to_nodes(attended.transpose(1, 2)))
+    def _attend_on_grid(
+        self, queries: Tensor, layout: Layout, keys: Tensor, values: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        """Let `[nodes, width]` queries attend to their referents' `[referents, keys, width]` keys and values."""
+        queries, keys, values = map(self._split_heads, (layout.to_grid(queries), keys, values))
+        return layout.to_nodes(attention(queries, keys, values, mask).transpose(1, 2))
 
-    def _attend_to_scene(self, number: int, hidden: Tensor, layout: Layout, memory: Memory) -> Tensor:
-        weights = self.stack.layers[number].multihead_attn
-        width = self.config.embedding_size
-        projected = linear(hidden, weights.in_proj_weight[:width], weights.in_proj_bias[:width])
-        queries = self._split_heads(layout.to_grid(projected))
-        keys, values = memory.scene[number]
-        attended = attention(queries, keys, values, memory.mask)
-        if memory.patches:
-            gate = self.patch_gates[number].view(self.config.heads, 1, -1)
-            patch_keys, patch_values = memory.patches[number]
-            attended = attended + gate * attention(queries, patch_keys, patch_values)
-        return weights.out_proj(layout.to_nodes(attended.transpose(1, 2)))
+    def _split_heads(self, grid: Tensor) -> Tensor:
+        return split_heads(grid, self.config.heads)

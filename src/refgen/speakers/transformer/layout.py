@@ -1,9 +1,11 @@
 """Moves values between a flat list of nodes, for linear layers, and a grid by referent, for attention."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
+
+from refgen.speakers.precision import needs_padding, pad_rows
 
 SelfAttention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """Attends within a layer, given its number and `[referents, heads, slots, head_size]` queries, keys and values."""
@@ -23,6 +25,16 @@ class Layout:
     @property
     def _grid_index(self) -> Tensor | None:
         return self.used if self.padded is None else self.padded
+
+    def with_spare_rows(self) -> "Layout":
+        """Add the spare rows that make the nodes' products faster, if this device and precision need any."""
+        if self.used is None or not needs_padding(self.used.device):
+            return self
+        return replace(self, padded=pad_rows(self.used))
+
+    def pad(self, nodes: Tensor) -> Tensor:
+        """Give `[nodes, ...]` values the spare rows, as zeros."""
+        return nodes if self.padded is None else pad_rows(nodes)
 
     def unpad(self, nodes: Tensor) -> Tensor:
         """Drop the spare rows of `[nodes, width]` values, if they have any."""

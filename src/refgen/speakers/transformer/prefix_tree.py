@@ -1,93 +1,156 @@
-"""The `tree` engine, for CPUs. It skips finished sequences, and scores each distinct prefix of a referent once."""
+"""The `tree` engine, for CPUs. It computes each distinct prefix of a referent once, and no padding."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from refgen.speakers.transformer.cached_unrolling import CachedUnrolling
+from refgen.batches.tokens import continues
+from refgen.speakers.precision import full_precision
+from refgen.speakers.transformer.decoder import Decoder, Memory
 from refgen.speakers.transformer.layout import Layout
-from refgen.speakers.unrolling import Scored, split_scored, teacher_forcing_inputs
-from refgen.text import PAD
+from refgen.speakers.transformer.merged_prefixes import merge_prefixes
+from refgen.speakers.transformer.sparse_attention import Pairs, by_head
+from refgen.speakers.unrolling import Scored, Step, Unrolling, split_scored
+from refgen.text import START
+
+_KeysAndValues = list[tuple[Tensor, Tensor]]
+"""Each layer's keys and values, `[rows * heads, head_size]`."""
 
 
-class PrefixTree(CachedUnrolling):
-    """An unrolling that scores the tree of each referent's distinct prefixes in one pass."""
+class _Search(NamedTuple):
+    """What a search has computed so far."""
 
-    def _layout(self, alive: Tensor) -> Layout | None:
-        used = alive.flatten().nonzero()[:, 0]
-        return Layout(self.referents, alive.shape[1], used) if len(used) else None
+    cache: _KeysAndValues
+    paths: Tensor
+    """`[nodes, position + 1]`: the rows of the cache that hold the prefix of each of the last step's nodes."""
+    alive: Tensor
+    """`[referents, n]`: the sequences that have not finished."""
+
+
+class PrefixTree(Unrolling):
+    """An unrolling that searches with a key-value cache, and scores the tree of distinct prefixes in one pass.
+
+    Args:
+        decoder: The weights.
+        memory: What the decoder's `prefill` gave for the batch, from scenes that were encoded without their padding.
+        max_length: The most tokens in a sequence.
+    """
+
+    def __init__(self, decoder: Decoder, memory: Memory, max_length: int) -> None:
+        super().__init__(len(memory.target), max_length, memory.target.device)
+        self._decoder = decoder
+        self._memory = memory
+        self._heads = heads = decoder.config.heads
+        self._scene = [(by_head(keys, heads), by_head(values, heads)) for keys, values in memory.scene]
+        self._scene_rows = memory.mask.flatten().cumsum(0).view_as(memory.mask) - 1
+
+    def start(self, n: int) -> Step:
+        """Return the first step of `n` sequences for each referent, which share their root's row."""
+        roots = torch.arange(self.referents, device=self.device)
+        layout = Layout(self.referents, 1, roots)
+        index = roots[:, None].expand(-1, n)
+        no_paths = roots.new_empty(self.referents, 0)
+        rows, cache, paths = self._extend(torch.full_like(roots, START), layout, no_paths, [])
+        return Step(rows, index, 0, _Search(cache, paths, torch.ones_like(index, dtype=torch.bool)))
+
+    def advance(self, step: Step, tokens: Tensor, parents: Tensor | None = None) -> Step | None:
+        """Extend the prefixes as `Unrolling.advance` describes, computing each new one once."""
+        cache, paths, alive = step.state
+        nodes = step.index
+        if parents is not None:
+            nodes = nodes.gather(1, parents)
+            alive = alive.gather(1, parents)
+        alive = alive & continues(tokens)
+        places = alive.flatten().nonzero()[:, 0]
+        if not len(places):
+            return None
+
+        vocabulary_size = step.rows.shape[1]
+        keys, children = (nodes * vocabulary_size + tokens).flatten()[places].unique(return_inverse=True)
+        first_places = torch.empty_like(keys).scatter_reduce_(0, children, places, "amin", include_self=False)
+        layout = Layout(self.referents, tokens.shape[1], first_places)
+        rows, cache, paths = self._extend(keys % vocabulary_size, layout, paths[keys // vocabulary_size], cache)
+        index = tokens.new_zeros(tokens.shape).masked_scatter_(alive, children)
+        return Step(rows, index, step.position + 1, _Search(cache, paths, alive))
 
     def score(self, *sequences: Tensor) -> list[Scored]:
         """Score each `[referents, n, max_length]` tensor, with gradients, in one pass of the decoder."""
-        tree = _build_tree(torch.cat(sequences, dim=1))
+        tree = merge_prefixes(torch.cat(sequences, dim=1))
+        logits, _ = self._run(tree.tokens, tree.positions, tree.layout, tree.paths, [])
+        return split_scored(_LogSoftmax.apply(logits), tree.node_index, sequences, sparse=True)
 
-        def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            return self._attend(layer, queries, keys, values, tree.visible)
+    @torch.no_grad()
+    def _extend(
+        self, tokens: Tensor, layout: Layout, parent_paths: Tensor, cache: _KeysAndValues
+    ) -> tuple[Tensor, _KeysAndValues, Tensor]:
+        """Compute the nodes of one step of a search. Return their log-probabilities, the new cache and their paths."""
+        own_rows = torch.arange(len(tokens), device=self.device) + self._row_count(cache)
+        paths = torch.cat([parent_paths, own_rows[:, None]], dim=1)
+        positions = torch.full_like(tokens, parent_paths.shape[1])
+        logits, cache = self._run(tokens, positions, layout, paths, cache)
+        return full_precision(logits[: len(tokens)]).log_softmax(-1), cache, paths
 
-        outputs = self._decoder(tree.tokens, tree.positions, tree.layout, self._memory, attend)
-        return self._scored(outputs, tree.node_index, sequences)
+    def _run(
+        self, tokens: Tensor, positions: Tensor, layout: Layout, paths: Tensor, cache: _KeysAndValues
+    ) -> tuple[Tensor, _KeysAndValues]:
+        """Run the decoder on some nodes. Return their logits, followed by any spare rows, and the enlarged cache.
 
-    def _scored(self, outputs: Tensor, index: Tensor, sequences: Sequence[Tensor]) -> list[Scored]:
-        """Turn the decoder's outputs into a `Scored` for each of the tensors that `index` covers together."""
-        return split_scored(_DenseGradient.apply(outputs), index, sequences, sparse=True)
+        Args:
+            tokens: `[nodes]`: each node's last token.
+            positions: `[nodes]`: the position of that token.
+            layout: Which referent each node belongs to.
+            paths: `[nodes, length]`: the rows of each node's prefix up to its position, where the nodes' own rows
+                follow those of the cache.
+            cache: The keys and values of earlier nodes.
+        """
+        layout = layout.with_spare_rows()
+        tokens, positions, paths = map(layout.pad, (tokens, positions, paths))
+        on_path = torch.arange(paths.shape[1], device=self.device) <= positions[:, None]
+        prefix_pairs = Pairs(paths, on_path, self._row_count(cache) + len(tokens), self._heads)
+        scene_rows, in_scene = map(layout.spread, (self._scene_rows, self._memory.mask))
+        scene_pairs = Pairs(scene_rows, in_scene, self._row_count(self._scene), self._heads)
+        enlarged = []
 
+        def attend_to_prefix(layer: int, projected: Tensor) -> Tensor:
+            queries, keys, values = projected.chunk(3, -1)
+            keys = by_head(keys, self._heads)
+            values = by_head(values, self._heads)
+            if cache:
+                earlier_keys, earlier_values = cache[layer]
+                keys = torch.cat([earlier_keys, keys])
+                values = torch.cat([earlier_values, values])
+            enlarged.append((keys, values))
+            return prefix_pairs.attend(queries, keys, values)
 
-class _Tree(NamedTuple):
-    """The distinct prefixes of each referent's sequences. Each is a node, and has a slot in its referent's row."""
+        def attend_to_scene(layer: int, queries: Tensor) -> Tensor:
+            return scene_pairs.attend(queries, *self._scene[layer])
 
-    tokens: Tensor
-    """`[nodes]`: each prefix's last token."""
-    positions: Tensor
-    """`[nodes]`: the position of that token, where START has 0."""
-    layout: Layout
-    visible: Tensor
-    """`[referents, slots, slots]`: true where the second slot holds the first one or an ancestor of it."""
-    node_index: Tensor
-    """`[referents, n, max_length]`: the node that predicts each token."""
+        logits = self._decoder.logits(tokens, positions, layout, self._memory, attend_to_prefix, attend_to_scene)
+        return logits, enlarged
 
-
-def _build_tree(sequences: Tensor) -> _Tree:
-    """Merge the common prefixes of `[referents, n, max_length]` sequences."""
-    referents, n, length = sequences.shape
-    inputs = teacher_forcing_inputs(sequences)
-    all_positions = torch.arange(length, device=sequences.device)
-    is_needed = (sequences != PAD) | (all_positions == 0)
-
-    # A prefix belongs to the first sequence that has it, and the others read that one's node.
-    same_token = (inputs[:, :, None] == inputs[:, None]) & is_needed[:, None]  # [referents, n, n, length]
-    same_prefix = same_token.cummin(-1).values
-    owners = same_prefix.view(torch.uint8).argmax(2)
-    is_owner = owners == torch.arange(n, device=sequences.device)[:, None]
-    is_node = (is_needed & is_owner).flatten(1)  # [referents, n * length]
-    owned_slots = (is_node.cumsum(1) - 1).view(sequences.shape)
-    slots = owned_slots.gather(1, owners).where(is_needed, 0)  # [referents, n, length]
-
-    node_referents, node_places = is_node.nonzero().T
-    node_positions = node_places % length
-    node_slots = slots.flatten(1)[node_referents, node_places]
-    node_counts = is_node.sum(1)
-    slot_count = int(node_counts.max())
-    layout = Layout(referents, slot_count, node_referents * slot_count + node_slots)
-
-    paths = slots[node_referents, node_places // length]  # [nodes, length]: the slots of each node's whole sequence
-    ancestors = paths.where(all_positions <= node_positions[:, None], 0)
-    visible = layout.to_grid(is_node.new_zeros(len(node_places), slot_count).scatter_(1, ancestors, True))
-    visible[..., 0] = True  # An empty slot sees the root, because a softmax over nothing is not finite.
-
-    first_nodes = node_counts.cumsum(0) - node_counts
-    node_tokens = inputs.flatten(1)[node_referents, node_places]
-    return _Tree(node_tokens, node_positions, layout, visible, first_nodes[:, None, None] + slots)
+    def _row_count(self, layers: _KeysAndValues) -> int:
+        return len(layers[0][0]) // self._heads if layers else 0
 
 
-class _DenseGradient(torch.autograd.Function):
-    """The identity. It lets `Scored.read` add up its sparse gradients before they reach the log-softmax."""
+class _LogSoftmax(torch.autograd.Function):
+    """The log-softmax of `[nodes, vocabulary]` logits in full precision. It takes the sparse gradient of a `Scored`."""
 
     @staticmethod
-    def forward(ctx: object, rows: Tensor) -> Tensor:
-        return rows.view_as(rows)
+    def forward(ctx: Any, logits: Tensor) -> Tensor:
+        rows = full_precision(logits).log_softmax(-1)
+        ctx.save_for_backward(rows)
+        return rows
 
     @staticmethod
-    def backward(ctx: object, gradient: Tensor) -> Tensor:
-        return gradient.to_dense()
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_rows: Tensor) -> Tensor:
+        (rows,) = ctx.saved_tensors
+        if not d_rows.is_sparse:
+            return d_rows.addcmul(rows.exp(), -d_rows.sum(1, keepdim=True))
+        nodes, columns = d_rows._indices()
+        values = d_rows._values()
+        totals = values.new_zeros(len(rows)).index_add_(0, nodes, values)
+        d_logits = rows.exp().mul_(-totals[:, None])
+        d_logits.view(-1).index_add_(0, nodes * rows.shape[1] + columns, values)
+        return d_logits

@@ -1,19 +1,25 @@
 """The transformer's encoder, which turns feature blocks into tokens."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, layer_norm, linear, normalize, pad
+from torch.nn.functional import dropout, layer_norm, pad
 
 from refgen.batches.blocks import FROM_BACKBONE, LABELS
+from refgen.features.products import linear
 from refgen.speakers.geometry import GEOMETRY_WIDTH, relative_geometry
 from refgen.speakers.transformer.attention import attention, split_heads
 from refgen.speakers.transformer.config import TransformerConfig
+from refgen.speakers.transformer.layout import Layout
+from refgen.speakers.transformer.sparse_attention import Pairs, by_head
 
 _NOT_PROJECTED = ("location", "object_locations", "object_mask")
 _TARGET, _PHOTO, _OTHER_OBJECT = range(3)
+_SMALLEST_NORM = 1e-12
 
 
 class EncodedScene(NamedTuple):
@@ -25,6 +31,8 @@ class EncodedScene(NamedTuple):
     """`[referents, 2 + objects]`: true for the tokens that are not padding."""
     patches: Tensor | None
     """`[referents, patches, width]`."""
+    layout: Layout
+    """The tokens that were computed."""
 
 
 class SceneEncoder(nn.Module):
@@ -55,16 +63,33 @@ class SceneEncoder(nn.Module):
         )
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, features: dict[str, Tensor]) -> EncodedScene:
-        """Encode the blocks of a batch, each of which has a row for each referent."""
+    def forward(self, features: dict[str, Tensor], skip_padding: bool = False) -> EncodedScene:
+        """Encode the blocks of a batch, each of which has a row for each referent.
+
+        Args:
+            features: The blocks.
+            skip_padding: Compute only the tokens that exist. Shapes then depend on the batch's values.
+        """
         target_box = features["location"][:, None, :4].to(self.roles.dtype)
         contents = self._embed_contents(features)
         places, mask = self._places_and_mask(features, target_box)
         tokens = dropout(contents + self._embed_places(places, target_box), self.config.dropout, self.training)
+        layout, attend = self._layout_and_attention(mask, skip_padding)
+        nodes = layout.to_nodes(tokens)
         for layer in self.layers:
-            tokens = self._run_layer(layer, tokens, mask)
+            nodes = _run_layer(layer, nodes, attend)
         patches = self._embed_patches(features, target_box) if "patches" in self.inputs else None
-        return EncodedScene(self.norm(tokens), mask, patches)
+        return EncodedScene(layout.to_grid(self.norm(nodes)), mask, patches, layout)
+
+    def _layout_and_attention(self, mask: Tensor, skip_padding: bool) -> tuple[Layout, Callable[[Tensor], Tensor]]:
+        """Choose the tokens to compute, and the function with which those of one referent attend to each other."""
+        referents, slots = mask.shape
+        heads = self.config.heads
+        if not skip_padding:
+            return Layout(referents, slots), partial(_attend_on_grid, mask, heads)
+        layout = Layout(referents, slots, mask.flatten().nonzero()[:, 0]).with_spare_rows()
+        rows = layout.spread(mask.flatten().cumsum(0).view_as(mask) - 1)
+        return layout, partial(_attend_in_pairs, Pairs(rows, layout.spread(mask), len(rows), heads))
 
     def _embed_contents(self, features: dict[str, Tensor]) -> Tensor:
         """Embed what the target, the photo and the other objects look like, as `[referents, 2 + objects, width]`."""
@@ -95,25 +120,35 @@ class SceneEncoder(nn.Module):
         patches = self._project(features, "patches") + self._embed_places(places, target_box)
         return layer_norm(patches, patches.shape[-1:])
 
-    def _run_layer(self, layer: Any, tokens: Tensor, mask: Tensor) -> Tensor:
-        """Compute what the `forward` of an `nn.TransformerEncoderLayer` does, but with refgen's `attention`."""
-        weights = layer.self_attn
-        projected = linear(layer.norm1(tokens), weights.in_proj_weight, weights.in_proj_bias)
-        queries, keys, values = (split_heads(third, self.config.heads) for third in projected.chunk(3, -1))
-        attended = attention(queries, keys, values, mask[:, None, None])
-        tokens = tokens + weights.out_proj(attended.transpose(1, 2).flatten(2))
-        return tokens + layer.linear2(layer.linear1(layer.norm2(tokens)).relu())
-
     def _project(self, features: dict[str, Tensor], *names: str) -> Tensor:
         """Sum the projections of those of the named blocks that the speaker takes."""
         projections = [self._project_block(name, features[name]) for name in names if name in self.inputs]
         return sum(projections[1:], start=projections[0])
 
     def _project_block(self, name: str, block: Tensor) -> Tensor:
-        block = self.config.feature_scale * normalize(block.to(self.roles.dtype), dim=-1)
+        block = block.to(self.roles.dtype)
+        norms = torch.linalg.vector_norm(block, dim=-1, keepdim=True).clamp(min=_SMALLEST_NORM)
+        block = block * (self.config.feature_scale / norms)
         if name in FROM_BACKBONE or name in LABELS:
             block = dropout(block, self.config.visual_dropout or 0, self.training)
         return linear(block, self.inputs[name])
+
+
+def _run_layer(layer: Any, nodes: Tensor, attend: Callable[[Tensor], Tensor]) -> Tensor:
+    """Compute what an `nn.TransformerEncoderLayer` does. `attend` takes the queries, keys and values side by side."""
+    weights = layer.self_attn
+    nodes = nodes + weights.out_proj(attend(linear(layer.norm1(nodes), weights.in_proj_weight, weights.in_proj_bias)))
+    return nodes + layer.linear2(layer.linear1(layer.norm2(nodes)).relu())
+
+
+def _attend_on_grid(mask: Tensor, heads: int, projected: Tensor) -> Tensor:
+    queries, keys, values = (split_heads(third, heads) for third in projected.unflatten(0, mask.shape).chunk(3, -1))
+    return attention(queries, keys, values, mask[:, None, None]).transpose(1, 2).flatten(2).flatten(0, 1)
+
+
+def _attend_in_pairs(pairs: Pairs, projected: Tensor) -> Tensor:
+    queries, keys, values = projected.chunk(3, -1)
+    return pairs.attend(queries, by_head(keys, pairs.heads), by_head(values, pairs.heads))
 
 
 def _grid_cells(count: int, like: Tensor) -> Tensor:

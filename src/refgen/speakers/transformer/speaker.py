@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from torch import Tensor, nn
 
+from refgen.features.products import speed_up_linear_layers
 from refgen.speakers.base import Speaker
 from refgen.speakers.transformer.config import TransformerConfig
 from refgen.speakers.transformer.decoder import Decoder
@@ -38,6 +39,7 @@ class TransformerSpeaker(Speaker[TransformerConfig]):
         """Create the scene's encoder and the decoder."""
         self.scene = SceneEncoder(self.config, self.widths)
         self.decoder = Decoder(self.config, self.vocabulary_size, patches="patches" in self.widths)
+        speed_up_linear_layers(self)
 
     def block_weights(self) -> dict[str, list[Tensor]]:
         """Return each block's projection. The patches' gates come before theirs, since only those switch them off."""
@@ -52,6 +54,7 @@ class TransformerSpeaker(Speaker[TransformerConfig]):
 
     def unroll(self, features: dict[str, Tensor], expected: Tensor | None = None) -> Unrolling:
         """Encode a batch's scenes, as `Speaker.unroll` describes, for the engine that the settings choose."""
-        memory = self.decoder.prefill(self.scene(features))
-        engine = PrefixTree if self.config.uses_tree(memory.target.device) else FixedShapes
+        uses_tree = self.config.uses_tree(features["location"].device)
+        memory = self.decoder.prefill(self.scene(features, skip_padding=uses_tree))
+        engine = PrefixTree if uses_tree else FixedShapes
         return engine(self.decoder, memory, self.config.max_length)
