@@ -68,7 +68,7 @@ help:
 	@echo "make docs             the manual, as a site in build/site/"
 	@echo "make bench            step and extraction speed (DATA=, PEER=, IMAGES=; see docs/speed.md)"
 	@echo "make gpu-check        train-mrt on DATA=, other runs, the GPU tests and the benchmark, into one report (OUT=FILE)"
-	@echo "make shipped          train the speaker and the listener that ship with refgen again, on DATA=, into build/shipped/"
+	@echo "make shipped          train the models that ship with refgen again, on DATA= and IMAGES=, into build/shipped/"
 	@echo "make install          build .venv; PYTHON=PATH on any target uses that environment instead"
 	@echo "    TORCH=auto        the build of torch: auto, cpu, or a CUDA such as cu126 (docs/how-to/cluster.md)"
 
@@ -162,15 +162,18 @@ bench: $(ENVIRONMENT)
 gpu-check: $(ENVIRONMENT)
 	@$(RUN) -m benchmarks.gpu_check $(call option,--data,$(DATA)) $(call option,--out,$(OUT)) $(ARGS)
 
-# To ship the result, copy both folders into src/refgen/shipped/.
+# To ship the result, copy the folders speaker, listener and looks into src/refgen/shipped/.
 SHIPPED := build/shipped
 SHIPPED_DATA := --data.path $(SHIPPED)/data --data.backbone labels
 shipped: $(ENVIRONMENT)
 	$(if $(filter toy,$(DATA)),$(error Give RefCOCO, as DATA=refcoco.zip))
+	$(if $(IMAGES),,$(error Give its photos, as IMAGES=DIR, with SKIP_MISSING=1 if DIR holds only some))
 	$(RUN) -m refgen prepare "$(call home,$(DATA))" --out $(SHIPPED)/data
 	$(RUN) -m refgen extract $(SHIPPED)/data --backbone labels
 	$(RUN) -m refgen train scene-listener $(SHIPPED_DATA) --out $(SHIPPED)/runs/listener $(ARGS)
 	$(RUN) -m refgen train transformer $(SHIPPED_DATA) --out $(SHIPPED)/runs/speaker $(ARGS)
+	$(RUN) -m refgen prepare "$(call home,$(DATA))" $(PHOTOS) --out $(SHIPPED)/photos
+	$(RUN) -m refgen.inference.looks $(SHIPPED)/photos $(SHIPPED)/looks
 	for name in speaker listener; do \
 		test -d $(SHIPPED)/$$name || { $(RUN) -m refgen export $(SHIPPED)/runs/$$name --out $(SHIPPED)/$$name && \
 		cat src/refgen/shipped/credits.md >> $(SHIPPED)/$$name/README.md; } || exit 1; \

@@ -14,7 +14,6 @@ from benchmarks.turns import Remote, peak_gigabytes, ratio, take_turns, timed
 from refgen.data.bad_rows import BadRows
 from refgen.data.photos import read_photo
 from refgen.data.readers.box_sources import BoxReader
-from refgen.decoding import Beam
 from refgen.decoding.steering import Steering
 from refgen.inference.annotate import AnnotationJob
 from refgen.inference.annotator import Annotator, Choice
@@ -81,7 +80,7 @@ class PlainLoop(Annotate):
             tables = self.speaker._encode(request).tables
             unroll = Steering().on(self.speaker._model.speaker, (), tables)
             for row, category in enumerate(request.categories):
-                (beam,) = self.speaker._search([_Target(tables, row)], unroll, Beam(self.choice.beam), self.choice.beam)
+                (beam,) = self.speaker._search([_Target(tables, row)], unroll, self.choice.beam, self.choice.beam)
                 is_alone = request.categories.count(category) == 1
                 candidates = self.annotator._reword(list(beam.probabilities), category, is_alone)
                 kept.append(self._shortest_resolved([text for text, _ in candidates], request, row))

@@ -30,6 +30,7 @@ def load(
     data: str | Path | None = None,
     prompt: str | None = None,
     base_url: str | None = None,
+    looks: bool = False,
 ) -> "Describer":
     """Load a speaker, whose `describe(image, boxes)` gives expressions for any photo.
 
@@ -42,6 +43,7 @@ def load(
         prompt: What a published or served model is asked about the target.
         base_url: The address of a served model's server. Such a model gives one expression for a box, with the
             probability NaN.
+        looks: Let SigLIP weigh each beam by what the box's crop shows, as `describe --looks` does.
     """
     from refgen.data.dataset import Dataset
     from refgen.inference.describe import Describer  # imports torch
@@ -51,10 +53,15 @@ def load(
     if is_served(run):
         from refgen.inference.served.describing import ServedDescriber  # imports openai
 
-        require(not weights and not data, f"{run} is a served model, and takes no weights and no data.")
+        require(not (weights or data or looks), f"{run} is a served model, and takes no weights, data or looks.")
         return ServedDescriber(ServedModel(str(run), base_url or "", prompt))
     require(base_url is None, f"base_url is for a served model, and {run} is none. Name it openai:MODEL.")
 
     dataset = Dataset.open(data) if data else None
     opened = open_model(run, weights=Path(weights) if weights else None, dataset=dataset, prompt=prompt)
-    return Describer(opened, device)
+    describer = Describer(opened, device)
+    if looks:
+        from refgen.inference.looks import Looks
+
+        describer.looks = Looks(device)
+    return describer

@@ -169,7 +169,7 @@ def test_each_format_loads_in_its_own_reader_and_stays_model_labelled(cli, annot
 
     instances = COCO(out / "refcoco" / "instances.json")
     assert len(instances.anns) == len(rows)
-    assert instances.annToMask(instances.anns[700]).any()
+    assert instances.annToMask(instances.anns[700]).sum() == instances.anns[700]["area"] > 0
     tables = datasets.load_dataset(str(out / "parquet"), cache_dir=str(tmp_path / "cache"))
     assert sorted(tables) == ["testA", "train"]
     assert {row["ann_id"]: row["expressions"] for table in tables.values() for row in table} == kept

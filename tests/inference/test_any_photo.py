@@ -10,8 +10,8 @@ from torchvision.ops import box_convert, box_iou
 from refgen.data.readers.coco import CATEGORIES
 from refgen.inference.describe import Request
 from refgen.inference.detector import Detection, Detector
-from refgen.inference.doubts import doubts, is_misnamed
-from refgen.inference.place_words import by_place
+from refgen.inference.doubts import doubts
+from refgen.inference.place_words import by_place, is_misnamed
 from refgen.inference.stand_ins import StandIns
 from support.annotation import DETECTED, save_detector, train_on_coco_labels
 
@@ -59,6 +59,7 @@ def test_stand_ins_are_categories_that_the_photo_lacks():
     assert stand_ins.categories == ["giraffe", "zebra", "elephant", "dining table", "dining table", "giraffe"]
     assert stand_ins.is_unknown == [True, False, True, False, False, True]
     assert stand_ins.translate("helmet on dining table by table") == "giraffe on dining table by elephant"
+    assert stand_ins.translate("left of the helmets by a helmeted one") == "left of the giraffes by a helmeted one"
     assert StandIns(["dog", "cat"], ["helmet"]).categories == ["helmet"]
 
 

@@ -109,3 +109,10 @@ def test_an_exports_pooled_file_scores_as_evaluate_did(cli, toy, seed_run, tmp_p
     assert scores == cli.json("score", "both.json", *flags)
     assert scores["splits"]["testB"] == cli.json("score", "both.json", *flags[:-1], "--split=testB")
     assert cli.json("compare", "both.json", "mle", *flags, "--resamples=200")["cider"]["difference"] == 0
+
+
+def test_splits_that_were_decoded_differently_are_signed_with_both_decoders():
+    first = Predictions({1: "left"}, {"decoding": "greedy", "backbone": "labels"})
+    second = Predictions({2: "right"}, {"decoding": "beam3", "backbone": "labels", "trained_on": "other"})
+    origin = pool({"testB": second, "testA": first}).origin
+    assert origin == {"decoding": "greedy+beam3", "backbone": "labels", "trained_on": "other"}

@@ -301,6 +301,17 @@ def test_what_cannot_be_run_is_refused_by_name(saved, tmp_path, monkeypatch):
         tuned(saved("qwen2_vl"))
 
 
+@pytest.mark.parametrize("change", [{"image_mean": [0.1, 0.1, 0.1]}, {"do_normalize": False}])
+def test_other_picture_settings_are_refused(saved, features, tmp_path, change):
+    model = shutil.copytree(saved("gemma3"), tmp_path / "model")
+    state = tuned(str(model)).state_dict()
+    processor = hf.AutoProcessor.from_pretrained(model)
+    vars(processor.image_processor).update(change)
+    processor.save_pretrained(model)
+    with pytest.raises(RefgenError, match="picture settings"):
+        tuned(str(model)).load_state_dict(state)
+
+
 def test_a_model_in_shards_has_the_digest_of_its_files(saved, features, tmp_path):
     model = shutil.copytree(saved("gemma3"), tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     hf.AutoModelForImageTextToText.from_pretrained(saved("gemma3")).save_pretrained(model, max_shard_size="50KB")

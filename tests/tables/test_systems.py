@@ -159,14 +159,15 @@ def test_protocols_get_columns_of_their_own(cli, tmp_path, monkeypatch):
     assert "said.json@three" in cli.refuses(*command, "said.json")
 
 
-def test_only_its_own_unedited_files_are_replaced(cli, table):
+@pytest.mark.parametrize("name", ["t.tex", "t.md", "t.csv"])
+def test_only_its_own_unedited_files_are_replaced(cli, table, name):
     command = [*table, "last.json", "--metrics=asl"]
     cli(*command)
     cli(*command, "--out=t.tex", "--title=Again")
-    edited = Path("t.tex").read_text().replace("Again", "My caption")
-    Path("t.tex").write_text(edited)
-    assert "t.tex exists" in cli.refuses(*command)
-    assert Path("t.tex").read_text() == edited
+    edited = Path(name).read_text() + "My note\n"
+    Path(name).write_text(edited)
+    assert f"{name} exists" in cli.refuses(*command)
+    assert Path(name).read_text() == edited
 
 
 @pytest.mark.parametrize(

@@ -33,11 +33,11 @@ class Demo:
     Args:
         describer: The speaker, with the detector that finds boxes.
         listener: Picks the box that a text means.
-        beam: The width of the speaker's beam.
+        beam: The width of the speaker's beam, or None for the default.
         steering: The frequency penalty and pragmatic decoding.
     """
 
-    def __init__(self, describer: Describer, listener: Locator, beam: int, steering: Steering) -> None:
+    def __init__(self, describer: Describer, listener: Locator, beam: int | None, steering: Steering) -> None:
         self._describer = describer
         self._listener = listener
         self._beam = beam

@@ -44,7 +44,8 @@ def served_speaker(name: str | Path | None, arguments: Namespace) -> ServedModel
         refuse_local_flags(
             {
                 "--best": arguments.best != 1,
-                "--beam": arguments.beam not in (1, arguments.parser.get_default("beam")),
+                "--beam": arguments.beam not in (1, None),
+                "--looks": arguments.looks,
                 "--rerank": arguments.rerank is not None,
                 "--frequency-penalty": arguments.frequency_penalty,
                 "--pragmatic": arguments.pragmatic != 1,

@@ -5,9 +5,11 @@ from typing import cast
 
 import numpy as np
 from PIL import Image
+from pycocotools import mask as coco_mask
 
 from refgen.data.photos import TO_UPRIGHT, Header
-from refgen.data.records import Box, Mask, Photo, RunLengths, Size
+from refgen.data.records import Box, Mask, Photo, Size
+from refgen.data.run_lengths import compressed, run_lengths
 
 NO_ID = -1
 """The id of a photo whose source gives it none."""
@@ -51,14 +53,6 @@ def rounded(box: Box) -> Box:
     return cast(Box, tuple(round(float(value), _DECIMALS) + 0 for value in box))
 
 
-def run_lengths(pixels: np.ndarray) -> RunLengths:
-    """Encode a `[height, width]` mask as COCO's compressed run lengths."""
-    from pycocotools import mask as coco_mask
-
-    encoded = coco_mask.encode(np.asfortranarray(pixels, dtype=np.uint8))
-    return {"size": pixels.shape[:2], "counts": cast(bytes, encoded["counts"]).decode()}
-
-
 def on_upright_file(boxed: BoxedPhoto, header: Header) -> BoxedPhoto:
     """Turn and scale the boxes and masks, so that they refer to the photo's file as a viewer shows it."""
     photo = boxed.photo
@@ -95,10 +89,7 @@ class _Change:
         if isinstance(mask, list):
             outlines = [np.array(polygon[: len(polygon) // 2 * 2]).reshape(-1, 2) for polygon in mask]
             return [self.points(outline).round(_DECIMALS).ravel().tolist() for outline in outlines]
-        from pycocotools import mask as coco_mask
-
-        encoded = mask if isinstance(mask["counts"], str) else coco_mask.frPyObjects(mask, *mask["size"])
-        image = Image.fromarray(coco_mask.decode(encoded))
+        image = Image.fromarray(coco_mask.decode(compressed(mask, self.size)))
         if self.orientation != 1:
             image = image.transpose(TO_UPRIGHT[self.orientation])
         return run_lengths(np.asarray(image.resize(self.new_size, Image.Resampling.NEAREST)))

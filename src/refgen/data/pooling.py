@@ -13,6 +13,8 @@ _PHOTOS = "photos"
 _TRAINED_PHOTOS = "trained_photos"
 _OF_ONE_SPLIT = (_PHOTOS, _TRAINED_PHOTOS)
 """The keys of an origin that differ by split. Pooled predictions keep them as `photos@val`, too."""
+_SIGNED = ("decoding", "backbone")
+"""If the splits differ in these keys, pooled predictions name every value."""
 
 
 def split_names(dataset: Dataset, text: str) -> list[str]:
@@ -33,7 +35,10 @@ def pool(parts: Mapping[str, Predictions]) -> Predictions:
     if len(splits) == 1:
         return first
     expressions: dict[int, str] = {}
-    origin = {key: value for key, value in first.origin.items() if key not in _OF_ONE_SPLIT}
+    origins = [parts[split].origin for split in splits]
+    origin = {key: value for each in origins[::-1] for key, value in each.items() if key not in _OF_ONE_SPLIT}
+    for key in origin.keys() & _SIGNED:
+        origin[key] = "+".join(dict.fromkeys(each.get(key, "unknown") for each in origins))
     for split in splits:
         part = parts[split]
         expressions |= part.expressions

@@ -118,6 +118,12 @@ def photos_seen(cache: FeatureCache, referents: Iterable[Referent]) -> str | Non
     return photos_digest(_cached_keys(cache), referents) if cache.photos else None
 
 
+def photos_in_folder(dataset: Dataset, referents: Iterable[Referent]) -> str:
+    """Hash the referents' photos as `photos_seen` does, but as the data set's folder holds them now."""
+    assert dataset.images
+    return photos_digest(read_photo_keys(dataset, dataset.images), referents)
+
+
 def current_photos(dataset: Dataset, referents: Sequence[Referent]) -> set[str]:
     """List the values of `photos_seen` that hold now: in the data set's folder, and in those given to `extract`."""
     versions = [_all_keys(dataset)]

@@ -16,9 +16,8 @@ from refgen.errors import require
 from refgen.inference.choosing import NO_GOOD_WORDS, Candidate, choose
 from refgen.inference.describe import Describer, Expression, Request
 from refgen.inference.detector import Detector
-from refgen.inference.doubts import is_misnamed
 from refgen.inference.locate import Locator
-from refgen.inference.place_words import by_place, has_no_noun
+from refgen.inference.place_words import by_place, has_no_noun, is_misnamed
 from refgen.inference.stand_ins import NAMELESS, spoken_name, takes_any_category
 from refgen.listeners.reranking import MOST_REFERENTS
 from refgen.metrics.error_rules import flag_errors

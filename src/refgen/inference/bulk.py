@@ -56,7 +56,7 @@ def describe_file(
     out: Path,
     *,
     best: int,
-    beam: int,
+    beam: int | None,
     steering: Steering,
     box_format: str | None = None,
     orientation: str | None = None,
@@ -74,7 +74,7 @@ def describe_file(
         images: The folder of the photos.
         out: A new .jsonl or .csv file.
         best: How many expressions to give for a box.
-        beam: The beam's width.
+        beam: The beam's width, or None for the default.
         steering: The frequency penalty and pragmatic decoding.
         box_format: What the four numbers of a box are, by default xywh.
         orientation: Whether the boxes refer to the photos upright or as stored.

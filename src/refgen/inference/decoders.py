@@ -5,14 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from refgen import rewards
-from refgen.batches.batch import Batch
-from refgen.batches.tokenizer import decode_with_scores
 from refgen.data.limits import check_sequences
 from refgen.decoding import Beam, Greedy, MinimumBayesRisk, Policy, Sampling, Search
-from refgen.decoding.steering import Steering, Unroll
+from refgen.decoding.steering import Steering
 from refgen.errors import require
 from refgen.rewards.names import reward_spec
-from refgen.runs.checkpoint import Model
 
 _MBR_REWARDS = ("Cider", "Bleu", "Meteor", "WordMover", "WeightedSum")
 
@@ -34,6 +31,8 @@ class Decoding:
     seed: int | None = None
     rerank: Path | None = None
     """The listener, of any kind, that chooses among the beam's expressions."""
+    looks: bool = False
+    """Whether to choose among the beam's expressions by what the referent's crop shows."""
     steering: Steering = Steering()  # noqa: RUF009 - it is frozen
 
     def __post_init__(self) -> None:
@@ -47,6 +46,10 @@ class Decoding:
         require(
             self.rerank is None or (self.beam or 0) > 1,
             "--rerank chooses among the expressions of a beam. Give it --beam 2 or wider, and no other decoder.",
+        )
+        require(
+            not self.looks or ((self.beam or 0) > 1 and self.rerank is None),
+            "--looks chooses among the expressions of a beam. Give it --beam 2 or wider, and no other decoder.",
         )
         check_sequences(self.sequences, "--mbr" if self.mbr else "--beam")
         require(0 <= (self.seed or 0) < 2**32, f"--seed is {self.seed}. It must be from 0 to {2**32 - 1}.")
@@ -68,6 +71,8 @@ class Decoding:
 
     @property
     def _search_name(self) -> str:
+        if self.looks:
+            return f"beam{self.beam}-looks"
         if self.beam is not None:
             return f"beam{self.beam}-reranked" if self.rerank else f"beam{self.beam}"
         if not self.random:
@@ -104,19 +109,3 @@ def _build_reward(spec: dict[str, Any]) -> rewards.Reward:
     if "rewards" in arguments:
         arguments["rewards"] = [_build_reward(term) for term in arguments["rewards"]]
     return getattr(rewards, name)(**arguments)
-
-
-def beam_perplexities(model: Model, batch: Batch, width: int, unroll: Unroll | None = None) -> list[dict[str, float]]:
-    """Run beam search, and map each referent's expressions to their perplexity per token.
-
-    Args:
-        model: The model.
-        batch: The referents.
-        width: The beam's width, which is also the number of expressions for each referent.
-        unroll: Steers the speaker, if given.
-    """
-    beam = Beam(width)
-    unrolling = unroll(batch.features, batch.rows) if unroll else model.speaker.unroll(batch.features)
-    (scored,) = unrolling.score(beam(unrolling, width))
-    perplexities = (-beam.policy.log_probs(scored).sum(-1) / scored.mask.sum(-1)).double().exp()
-    return decode_with_scores(scored.tokens, perplexities, model.tokenizer)

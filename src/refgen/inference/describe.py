@@ -13,30 +13,31 @@ from torch import Tensor
 
 from refgen.batches.blocks import NEIGHBOURS, OBJECTS
 from refgen.batches.object_tables import ObjectTables
-from refgen.batches.tokenizer import decode_with_scores
 from refgen.data.limits import MAX_SEQUENCES
 from refgen.data.orientation import is_upright
 from refgen.data.records import Box, group_by
 from refgen.data.toy import is_toy_vocabulary
-from refgen.decoding import Beam
 from refgen.decoding.steering import Steering, Unroll
 from refgen.errors import require, suggestion
 from refgen.features.hardware import choose_device
 from refgen.files import digest
+from refgen.inference.box_beam import BoxBeam, search_beams
+from refgen.inference.defaults import BEAM, BEAM_FOR_LOOKS
 from refgen.inference.detector import Detector
 from refgen.inference.opening import OpenedModel
 from refgen.inference.photo_encoder import PhotoEncoder
-from refgen.inference.place_words import by_place
 from refgen.inference.stand_ins import NAMELESS, StandIns, spoken_name, takes_any_category
 from refgen.inference.user_input import boxes_on, category_list, rgb_image
-from refgen.listeners.reranking import MOST_REFERENTS, rerank_photo
+from refgen.listeners.reranking import MOST_REFERENTS, rank_jointly, rerank_photo
 
 if TYPE_CHECKING:
     from refgen.inference.locate import Locator
+    from refgen.inference.looks import Looks
 
 log = logging.getLogger(__name__)
 
-BEAM = 10
+_LISTENER_WEIGHT = 0.2
+"""The weight of the listener's log-probability beside the score of `Looks`."""
 
 
 class Expression(NamedTuple):
@@ -56,29 +57,6 @@ class Request(NamedTuple):
     image: Image.Image
     boxes: list[Box]
     categories: Sequence[str] | None
-
-
-class _Beam(NamedTuple):
-    """The texts that beam search found for a box, the likeliest first."""
-
-    probabilities: dict[str, float]
-    perplexities: dict[str, float]
-
-    def expressions(self, texts: Iterable[str]) -> list[Expression]:
-        return [Expression(text, self.probabilities[text]) for text in texts]
-
-    def by_place(self, name: str) -> "_Beam":
-        """Keep what gives only the object's place or size, and call it `name`. If nothing does, give the name alone."""
-        sources: dict[str, str] = {}
-        for text in self.probabilities:
-            if reworded := by_place(text, name):
-                sources.setdefault(reworded, text)
-        if not sources:
-            return _Beam({name: 0.0}, {name: 1.0})
-        return _Beam(
-            {reworded: self.probabilities[text] for reworded, text in sources.items()},
-            {reworded: self.perplexities[text] for reworded, text in sources.items()},
-        )
 
 
 class _Encoded(NamedTuple):
@@ -115,6 +93,8 @@ class Describer:
         self._model.speaker.to(self._device)
         self.reranker: Locator | None = None
         """The listener that `rerank_with` has opened."""
+        self.looks: Looks | None = None
+        """Chooses among each beam by what the box's crop shows."""
         self.detector: Detector | None = Detector(device=device)
         """Names the boxes that have no category, if the speaker or the reranker needs one. None does without."""
         self.may_guess = True
@@ -129,8 +109,8 @@ class Describer:
 
     @property
     def sees_pixels(self) -> bool:
-        """Whether the speaker looks at the photo. One on the `labels` backbone does not."""
-        return self._encoder.backbone is not None
+        """Whether the speaker looks at the photo. One on the `labels` backbone does so only through `looks`."""
+        return self._encoder.backbone is not None or self.looks is not None
 
     def rerank_with(self, listener: str | Path) -> None:
         """Have a listener of any kind order each beam from now on, jointly for the boxes of a photo."""
@@ -149,7 +129,7 @@ class Describer:
         boxes: Sequence[Sequence[float]],
         *,
         best: int = 1,
-        beam: int = BEAM,
+        beam: int | None = None,
         categories: Sequence[str] | None = None,
         box_format: str | None = None,
         frequency_penalty: float = 0.0,
@@ -162,7 +142,8 @@ class Describer:
             image: A photo's file, or a Pillow image.
             boxes: x, y, width and height in pixels, unless `box_format` says otherwise. A list, array or tensor.
             best: How many expressions to give for a box.
-            beam: The beam's width, which is raised to `best` if that is larger. 1 is greedy decoding.
+            beam: The beam's width, which is raised to `best` if that is larger. 1 is greedy decoding. The default is
+                10, or 30 with `looks`.
             categories: One for each box. A run that sees COCO's labels takes any name, and gets missing ones from a
                 detector. One that sees other labels needs those. Other runs use them to tell which boxes are
                 neighbours, and without them treat all boxes as one category.
@@ -177,28 +158,31 @@ class Describer:
         return self.describe_photos([request], best, beam, Steering(frequency_penalty, pragmatic))[0]
 
     def describe_photos(
-        self, requests: Iterable[Request], best: int, beam: int, steering: Steering
+        self, requests: Iterable[Request], best: int, beam: int | None, steering: Steering
     ) -> list[list[list[Expression]]]:
         """Describe the boxes of several photos, which share their batches unless the decoding is pragmatic.
 
         Args:
             requests: The photos. Each image is let go as soon as it is encoded.
             best: How many expressions to give for a box.
-            beam: The beam's width.
+            beam: The beam's width, or None for the default.
             steering: The frequency penalty and pragmatic decoding.
 
         Returns:
             For each photo and each of its boxes, the expressions.
         """
+        if beam is None:
+            beam = BEAM_FOR_LOOKS if self.looks else BEAM
         for name, value in (("best", best), ("beam", beam)):
             require(
                 isinstance(value, int) and 1 <= value <= MAX_SEQUENCES,
                 f"--{name} is {value!r}. It must be a whole number from 1 to {MAX_SEQUENCES}.",
             )
         requests = map(self.categorised, requests)
-        if self.reranker:
-            require(beam > 1, "--rerank chooses among the expressions of a beam. Give it --beam 2 or wider.")
-            return [self._rerank(request, self.reranker, best, beam, steering) for request in requests]
+        if self.reranker or self.looks:
+            flag = "--looks" if self.looks else "--rerank"
+            require(beam > 1, f"{flag} chooses among the expressions of a beam. Give it --beam 2 or wider.")
+            return [self._describe_jointly(request, best, beam, steering) for request in requests]
         encoded = [self._encode(request) if request.boxes else None for request in requests]
         photos = [photo for photo in encoded if photo]
 
@@ -209,7 +193,7 @@ class Describer:
         elif photos:
             beams = self._describe_together(photos, best, beam, steering)
 
-        remaining = (box_beam.expressions(islice(box_beam.probabilities, best)) for box_beam in beams)
+        remaining = (_expressions(box_beam, islice(box_beam.probabilities, best)) for box_beam in beams)
         box_counts = [len(photo.place_names) if photo else 0 for photo in encoded]
         return [list(islice(remaining, count)) for count in box_counts]
 
@@ -232,11 +216,13 @@ class Describer:
 
     @property
     def identity(self) -> str:
-        """A digest of the speaker, its backbone, and any listener that reranks or detector that names boxes."""
+        """A digest of the speaker, its backbone, and whatever else chooses its words or names the boxes."""
         model = self._model
         speaker = digest(model.fingerprint, model.features, model.backbone, repr(model.speaker.config))
         if self._fills_in_categories:
             speaker = digest(speaker, self.detector.name if self.detector else "", repr(self.may_guess))
+        if self.looks:
+            speaker = digest(speaker, self.looks.identity)
         return digest(speaker, self.reranker.fingerprint) if self.reranker else speaker
 
     def check_categories(self, categories: Sequence[str] | None) -> None:
@@ -247,24 +233,46 @@ class Describer:
         if self.reranker:
             self.reranker.check_categories(categories)
 
-    def _rerank(
-        self, request: Request, listener: "Locator", best: int, beam: int, steering: Steering
-    ) -> list[list[Expression]]:
-        """Describe the boxes of one photo, and keep the `best` of each beam in the listener's order."""
+    def _describe_jointly(self, request: Request, best: int, beam: int, steering: Steering) -> list[list[Expression]]:
+        """Describe the boxes of one photo, and keep the `best` of each beam as the looks and the listener order it."""
         if not request.boxes:
             return []
         require(
             len(request.boxes) <= MOST_REFERENTS,
-            f"--rerank chooses jointly for a photo's boxes, and one has {len(request.boxes):,}, over the limit of "
-            f"{MOST_REFERENTS}. Use --beam or --pragmatic alone.",
+            f"--rerank and --looks choose jointly for a photo's boxes, and one has {len(request.boxes):,}, over the "
+            f"limit of {MOST_REFERENTS}. Use --beam or --pragmatic alone.",
         )
         beams = self._describe_together([self._encode(request)], max(best, beam), beam, steering)
-        texts = sorted({text for box_beam in beams for text in box_beam.perplexities if text})
+        if self.looks:
+            categories = request.categories or [""] * len(beams)
+            beams = list(map(BoxBeam.rightly_named, beams, categories))
+            scores = self.looks.scores(request.image, request.boxes, categories, beams)
+            rankings = rank_jointly(self._with_listener(scores, request, beams))
+        else:
+            perplexities = [box_beam.perplexities for box_beam in beams]
+            rankings = rerank_photo(perplexities, self._listener_logits(request, beams))
+        return [_expressions(box_beam, ranking[:best]) for box_beam, ranking in zip(beams, rankings, strict=True)]
+
+    def _listener_logits(self, request: Request, beams: Sequence[BoxBeam]) -> dict[str, Tensor]:
+        """Give each text of the beams the reranker's `[boxes]` logits."""
+        assert self.reranker
+        texts = sorted({text for box_beam in beams for text in box_beam.probabilities if text})
         logits = {"": torch.zeros(len(beams))}  # An empty text says nothing of any box.
         if texts:
-            logits.update(zip(texts, listener.logits(texts, *request), strict=True))
-        rankings = rerank_photo([box_beam.perplexities for box_beam in beams], logits)
-        return [box_beam.expressions(ranking[:best]) for box_beam, ranking in zip(beams, rankings, strict=True)]
+            logits.update(zip(texts, self.reranker.logits(texts, *request), strict=True))
+        return logits
+
+    def _with_listener(
+        self, scores: list[dict[str, float]], request: Request, beams: Sequence[BoxBeam]
+    ) -> list[dict[str, float]]:
+        """Add to each box's scores any reranker's log-probability of that box."""
+        if not self.reranker:
+            return scores
+        log_probs = {text: row.log_softmax(0).tolist() for text, row in self._listener_logits(request, beams).items()}
+        return [
+            {text: score + _LISTENER_WEIGHT * log_probs[text][box] for text, score in box_scores.items()}
+            for box, box_scores in enumerate(scores)
+        ]
 
     def _encode(self, request: Request) -> _Encoded:
         image, boxes, categories = request
@@ -296,7 +304,7 @@ class Describer:
                 self._opened.path,
             )
 
-    def _describe_together(self, photos: Sequence[_Encoded], best: int, beam: int, steering: Steering) -> list[_Beam]:
+    def _describe_together(self, photos: Sequence[_Encoded], best: int, beam: int, steering: Steering) -> list[BoxBeam]:
         """Describe every box of some photos, in their order. Any distractors are those of the first photo."""
         speaker = self._model.speaker
         counts = self._opened.require_token_counts() if steering.frequency_penalty else ()
@@ -308,21 +316,16 @@ class Describer:
             best = max(best, beam)
         beams = []
         for start in range(0, len(targets), batch_size):
-            beams += self._search(targets[start : start + batch_size], unroll, Beam(beam), best)
+            beams += self._search(targets[start : start + batch_size], unroll, beam, best)
         return [
             box_beam.by_place(name) if name else box_beam for box_beam, name in zip(beams, place_names, strict=True)
         ]
 
     @torch.no_grad()
-    def _search(self, targets: Sequence[_Target], unroll: Unroll, beam: Beam, best: int) -> list[_Beam]:
+    def _search(self, targets: Sequence[_Target], unroll: Unroll, beam: int, best: int) -> list[BoxBeam]:
         """Run beam search on one batch of boxes."""
         unrolling = unroll(self._features(targets), torch.tensor([target.row for target in targets]))
-        (scored,) = unrolling.score(beam(unrolling, best))
-        log_probs = beam.policy.log_probs(scored).sum(-1)
-        tokenizer = self._model.tokenizer
-        probabilities = decode_with_scores(scored.tokens, log_probs.double().exp().clamp(max=1), tokenizer)
-        perplexities = decode_with_scores(scored.tokens, (-log_probs / scored.mask.sum(-1)).double().exp(), tokenizer)
-        return list(map(_Beam, probabilities, perplexities))
+        return search_beams(unrolling, beam, best, self._model.tokenizer)
 
     def _features(self, targets: Sequence[_Target]) -> dict[str, Tensor]:
         """Gather each of the speaker's blocks as `[targets, ...]`. The targets of one photo must be consecutive."""
@@ -332,3 +335,7 @@ class Describer:
             objects = tables.referred[[target.row for target in group]]
             per_photo.append(tables.features(objects, widths))
         return {name: torch.cat([features[name] for features in per_photo]).to(self._device) for name in widths}
+
+
+def _expressions(box_beam: BoxBeam, texts: Iterable[str]) -> list[Expression]:
+    return [Expression(text, box_beam.probabilities[text]) for text in texts]

@@ -3,18 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from refgen.data.readers.coco import CATEGORIES
 from refgen.data.records import group_by
 from refgen.inference.describe import Request
-from refgen.inference.stand_ins import NAMELESS, coco_name, spoken_name
-from refgen.metrics.error_rules import category_nouns, names_another
+from refgen.inference.place_words import is_misnamed
+from refgen.inference.stand_ins import coco_name, spoken_name
 from refgen.text import gist, normalise
 
 if TYPE_CHECKING:
     from refgen.inference.locate import Locator
-
-_COCO_NOUNS = category_nouns(CATEGORIES)
-_COCO_IDS = {name: category_id for category_id, name in CATEGORIES.items()}
 
 
 def doubts(
@@ -48,17 +44,3 @@ def doubts(
         else:
             found.append(None)
     return found
-
-
-def is_misnamed(text: str, category: str | None) -> bool:
-    """Check whether a normalised text may call an object something that it is not.
-
-    refgen knows the everyday words for COCO's categories, and finds a text that opens with those of another. For any
-    other category, the text has to hold the last word of its name.
-    """
-    name = spoken_name(category)
-    words = text.split()
-    if name == NAMELESS or name.split()[-1] in words:
-        return False
-    known_name = coco_name(name)
-    return names_another(words, _COCO_IDS[known_name], _COCO_NOUNS) if known_name else True

@@ -1,9 +1,8 @@
-"""Rewords an expression so that it says only what a box and its category show. The rules are for English."""
-
-from functools import cache
+"""Rules for English that tell an expression's noun, its place and its looks apart, and reword it."""
 
 from refgen.data.readers.coco import CATEGORIES
-from refgen.metrics.error_rules import category_nouns
+from refgen.inference.stand_ins import NAMELESS, coco_name, spoken_name
+from refgen.metrics.error_rules import category_nouns, names_another
 
 # These word lists are model-labelled.
 _PLACES = frozenset(
@@ -20,17 +19,40 @@ _QUALIFIERS = frozenset(
 _LINKS = frozenset({"on", "in", "at", "to", "from"})
 _ARTICLES = frozenset({"the", "a", "an"})
 _ALL_BUT_NOUNS = _PLACES | _QUALIFIERS | _LINKS | _ARTICLES
+_COCO_NOUNS = category_nouns(CATEGORIES)
+_COCO_IDS = {name: category_id for category_id, name in CATEGORIES.items()}
+_NOUNS = frozenset({*_COCO_NOUNS, *(name.split()[0] for name in CATEGORIES.values()), "one"})
 
 
-@cache
-def _nouns() -> frozenset[str]:
-    first_words = {name.split()[0] for name in CATEGORIES.values()}
-    return frozenset({*category_nouns(CATEGORIES), *first_words, "one"})
+def is_misnamed(text: str, category: str | None) -> bool:
+    """Check whether a normalised text may call an object something that it is not.
+
+    refgen knows the everyday words for COCO's categories, and finds a text that opens with those of another. For any
+    other category, the text has to hold the last word of its name.
+    """
+    name = spoken_name(category)
+    words = text.split()
+    if name == NAMELESS or name.split()[-1] in words:
+        return False
+    known_name = coco_name(name)
+    return names_another(words, _COCO_IDS[known_name], _COCO_NOUNS) if known_name else True
 
 
 def has_no_noun(text: str) -> bool:
     """Check whether a normalised text gives a place and nothing else, as "top left" does."""
     return _ALL_BUT_NOUNS.issuperset(text.split())
+
+
+def without_place(text: str) -> str:
+    """Drop a normalised text's words of place and size, as "big guy in blue on the left" becomes "guy in blue"."""
+    words: list[str] = []
+    for word in text.split():
+        if word in _PLACES or word in _QUALIFIERS:
+            while words and words[-1] in _LINKS | _ARTICLES:
+                words.pop()
+        else:
+            words.append(word)
+    return " ".join(words)
 
 
 def by_place(text: str, name: str) -> str | None:
@@ -45,7 +67,7 @@ def by_place(text: str, name: str) -> str | None:
     words = text.split()
     name_words = name.split()
     positions = [index for index, word in enumerate(words) if word in name_words or word not in _ALL_BUT_NOUNS]
-    if not words or any(words[index] not in _nouns() and words[index] not in name_words for index in positions):
+    if not words or any(words[index] not in _NOUNS and words[index] not in name_words for index in positions):
         return None
     if positions:
         before, after = words[: positions[0]], words[positions[-1] + 1 :]

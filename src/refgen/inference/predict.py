@@ -13,14 +13,17 @@ from refgen.batches.split import SplitTensors, encode_references
 from refgen.batches.tokenizer import spell
 from refgen.batches.tokens import continues
 from refgen.data.dataset import Dataset
-from refgen.data.records import Predictions, Referent
+from refgen.data.records import Predictions, Referent, group_by
+from refgen.data.scenes import ExampleSource
 from refgen.decoding import MinimumBayesRisk, Search
 from refgen.decoding.steering import Unroll
 from refgen.features.cache import FeatureCache
 from refgen.features.extract import extract_unreferred
-from refgen.features.freshness import photos_seen
+from refgen.features.freshness import photos_in_folder, photos_seen
 from refgen.features.hardware import keep_freed_memory, limit_threads
-from refgen.inference.decoders import Decoding, beam_perplexities
+from refgen.inference.box_beam import BoxBeam, search_beams
+from refgen.inference.decoders import Decoding
+from refgen.inference.looks import Looks
 from refgen.inference.trained_listener import TrainedListener
 from refgen.listeners.reranking import require_rerankable, rerank
 from refgen.metrics.scores import Scorer
@@ -73,13 +76,13 @@ def predict(
     decoder_name = decoding.name
     if reranker:
         require_rerankable(referents)
-        candidates = []
-        for batch in batches:
-            candidates += beam_perplexities(model, batch, decoding.sequences, unroll)
+        candidates = [beam.perplexities for beam in _beams(model, decoding.sequences, unroll, batches)]
         expressions = rerank(referents, candidates, reranker.scorer(dataset, referents))
         listeners = [*listeners, *reranker.opened.identity]
         if reranker.opened.fingerprint != model.fingerprint:
             decoder_name += f"-{reranker.opened.fingerprint[:6]}"
+    elif decoding.looks:
+        expressions = _choose_by_looks(dataset, referents, _beams(model, decoding.sequences, unroll, batches), device)
     else:
         expressions = _decode(model, decoder, unroll, batches)
 
@@ -89,6 +92,9 @@ def predict(
         "dataset": dataset.fingerprint,
         "weights": model.fingerprint,
     }
+    if decoding.looks:
+        origin["looks"] = Looks(str(device)).identity
+        origin.setdefault("photos", photos_in_folder(dataset, referents))
     if listeners:
         origin["listeners"] = " ".join(dict.fromkeys(listeners))
     return Predictions({referent.ref_id: text for referent, text in zip(referents, expressions, strict=True)}, origin)
@@ -133,9 +139,37 @@ def _batches(tensors: SplitTensors, size: int, split: str, device: torch.device)
         yield batch.to(device)
 
 
+def _beams(model: Model, width: int, unroll: Unroll, batches: Iterable[Batch]) -> list[BoxBeam]:
+    beams = []
+    for batch in batches:
+        beams += search_beams(unroll(batch.features, batch.rows), width, width, model.tokenizer)
+    return beams
+
+
+def _choose_by_looks(
+    dataset: Dataset, referents: Sequence[Referent], beams: Sequence[BoxBeam], device: torch.device
+) -> list[str]:
+    """Choose each referent's text on its own, as `Looks` scores its beam."""
+    looks = Looks(str(device))
+    source = ExampleSource(dataset, referents)
+    rows_by_photo = group_by(range(len(referents)), lambda row: referents[row].image_id)
+    chosen = {}
+    for rows in tqdm(rows_by_photo.values(), "Looking", unit=" photos", delay=_QUIET_SECONDS, mininterval=5):
+        examples = source.take(rows)
+        categories = [example.category for example in examples]
+        named = [beams[row].rightly_named(category) for row, category in zip(rows, categories, strict=True)]
+        scores = looks.scores(examples[0].image, [example.box for example in examples], categories, named)
+        chosen.update({row: max(texts, key=texts.__getitem__) for row, texts in zip(rows, scores, strict=True)})
+    return [chosen[row] for row in range(len(referents))]
+
+
 def _decode(model: Model, decoder: Search | MinimumBayesRisk, unroll: Unroll, batches: Iterable[Batch]) -> list[str]:
     tokens = torch.cat([decoder.decode(unroll(batch.features, batch.rows), batch) for batch in batches])
     cut_short = int(continues(tokens[:, -1]).sum())
     if cut_short and not model.speaker.speaks_words():
         log.warning("%d of %d answers were cut at %d tokens.", cut_short, len(tokens), model.speaker.config.max_length)
-    return [spell(model.tokenizer, sequence) for sequence in tokens.tolist()]
+    texts = [spell(model.tokenizer, sequence) for sequence in tokens.tolist()]
+    if "" in texts:
+        message = "%d of %d answers give no expression, since they refuse, only reason or hold no word."
+        log.warning(message, texts.count(""), len(texts))
+    return texts

@@ -63,8 +63,8 @@ class StandIns:
         self._words = {spoken_name(name): normalise(shown[name]) for name in shown}
 
     def translate(self, text: str) -> str:
-        """Put the model's names for the categories into a normalised text."""
+        """Put the model's names for the categories into a normalised text. A plural keeps its s."""
         if all(ours == theirs for ours, theirs in self._words.items()):
             return text
         longest_first = "|".join(map(re.escape, sorted(self._words, key=len, reverse=True)))
-        return re.sub(rf"(?<!\S)(?:{longest_first})(?!\S)", lambda match: self._words[match[0]], text)
+        return re.sub(rf"(?<!\S)(?:{longest_first})(?=s?(?!\S))", lambda match: self._words[match[0]], text)

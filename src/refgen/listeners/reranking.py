@@ -59,9 +59,7 @@ def rerank(
 
 
 def rerank_photo(perplexities: Sequence[Mapping[str, float]], logits: Mapping[str, Tensor]) -> list[list[str]]:
-    """Order the candidates of each box on one photo: first the joint choice, and then the rest by score.
-
-    The scores are those of `rerank`.
+    """Order the candidates of each box on one photo with `rank_jointly`, by the scores of `rerank`.
 
     Args:
         perplexities: For each box, its candidates with their perplexities under the speaker.
@@ -76,7 +74,11 @@ def rerank_photo(perplexities: Sequence[Mapping[str, float]], logits: Mapping[st
             margin = target - max(rivals, default=0)
             scores[text] = -perplexity + LISTENER_WEIGHT * COSINE_TEMPERATURE * margin
         candidates.append(scores)
+    return rank_jointly(candidates)
 
+
+def rank_jointly(candidates: Sequence[Mapping[str, float]]) -> list[list[str]]:
+    """Order each object's scored candidates: first that of `choose_jointly`, and then the rest by score."""
     rankings = []
     for chosen, scores in zip(choose_jointly(candidates), candidates, strict=True):
         others = [text for text in scores if text != chosen]

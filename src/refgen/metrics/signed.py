@@ -127,5 +127,7 @@ def _describe_backbone(origin: dict[str, str]) -> str:
     if "backbone_weights" in origin:
         description += f" (weights {origin['backbone_weights']})"
     if description == LABELS:
-        description += " (gold labels, no pixels)"
+        description += " (gold labels)" if "looks" in origin else " (gold labels, no pixels)"
+    if "looks" in origin:
+        description += f" and SigLIP's crops ({origin['looks']})"
     return description

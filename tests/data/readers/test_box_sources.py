@@ -8,9 +8,9 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from refgen.data.bad_rows import BadRows
-from refgen.data.boxed_photos import run_lengths
 from refgen.data.photos import read_photo
 from refgen.data.readers.box_sources import BoxReader
+from refgen.data.run_lengths import run_lengths
 from refgen.errors import RefgenError
 from support.annotation import write_labels
 
@@ -129,6 +129,34 @@ def test_yolo_with_only_empty_labels_is_not_taken_for_bare_photos(tmp_path):
     write(tmp_path, {"a.txt": "", "classes.txt": "dog"})
     with pytest.raises(RefgenError, match="holds no boxes"):
         read(tmp_path)
+
+
+@pytest.mark.system
+def test_an_empty_line_shifts_no_class_of_yolos(tmp_path):
+    save_photos(tmp_path, "a.png")
+    write(tmp_path, {"a.txt": "1 0.5 0.5 0.2 0.2", "classes.txt": "cat\r\ndog\r\n\r\n"})
+    assert read(tmp_path)[0].boxes[0].category == "dog"
+    write(tmp_path, {"classes.txt": "cat\n\ndog\nbird"})
+    with pytest.raises(RefgenError, match=r"classes\.txt, line 2 is empty"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["coco", "rows"])
+def test_beside_boxes_in_fractions_masks_in_pixels_are_kept_and_others_counted(tmp_path, caplog, kind):
+    save_photos(tmp_path, "a.png")
+    outline = [[16, 12, 48, 12, 48, 36]]
+    rows = [
+        {"id": 1, "bbox": [0.25, 0.25, 0.5, 0.5], "segmentation": outline},
+        {"id": 2, "bbox": [0.5, 0.5, 0.25, 0.25], "segmentation": [[0.5, 0.5, 0.75, 0.5, 0.75, 0.75]]},
+    ]
+    content = [row | {"image": "a.png"} for row in rows]
+    if kind == "coco":
+        images = [{"id": 9, "file_name": "a.png", "width": 64, "height": 48}]
+        content = {"images": images, "annotations": [row | {"image_id": 9} for row in rows], "categories": []}
+    write(tmp_path, {"boxes.json": json.dumps(content)})
+    (boxed,) = read(tmp_path / "boxes.json", box_format="xywh-fractions")
+    assert [box.mask for box in boxed.boxes] == [outline, None]
+    assert "(1 in all)" in caplog.text
 
 
 def test_coco_files_whose_ids_collide_keep_them_beside_new_ones(tmp_path):

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from refgen.cli import options, served_options
-from refgen.cli.commands.describe import add_detector, chosen_detector, load_describer
+from refgen.cli.commands.describe import add_detector, add_search, chosen_detector, load_describer
 from refgen.cli.page_options import add_port, serve_until_stopped
 
 
@@ -14,7 +14,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--listener", help="picks the box that a text means; any that refgen locate takes")
     add_port(parser, 7860)
     add_detector(parser)
-    parser.add_argument("--beam", type=int, default=10, metavar="WIDTH", help="default: 10; 1 is greedy decoding")
+    add_search(parser)
     parser.add_argument("--prompt", metavar="TEXT", help="what a model that is not a run is asked about the red box")
     options.add_steering(parser)
     options.add_weights(parser)

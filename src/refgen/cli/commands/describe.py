@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_boxes(parser)
     add_detector(parser)
     parser.add_argument("--best", type=int, default=1, metavar="N", help="expressions for each box (default: 1)")
-    parser.add_argument("--beam", type=int, default=10, metavar="WIDTH", help="default: 10; 1 is greedy decoding")
+    add_search(parser)
     parser.add_argument(
         "--rerank",
         nargs="?",
@@ -62,6 +62,16 @@ def add_boxes(parser: ArgumentParser) -> None:
     add_box_format(parser)
     add_orientation(parser)
     parser.add_argument("--category", action="append", metavar="NAME", help="what the object is; once for each box")
+
+
+def add_search(parser: ArgumentParser) -> None:
+    """Add the options for the beam, and for choosing among it by looks."""
+    parser.add_argument("--beam", type=int, metavar="WIDTH", help="default: 10, or 30 with looks; 1 is greedy decoding")
+    parser.add_argument(
+        "--looks",
+        action=BooleanOptionalAction,
+        help="let SigLIP weigh each beam by what the crop shows (default: for the shipped speaker)",
+    )
 
 
 def add_detector(parser: ArgumentParser) -> None:
@@ -115,14 +125,15 @@ def load_describer(arguments: Namespace) -> "Describer":
         return ServedDescriber(served)
     options.import_plugins(arguments)
     speaker = arguments.run or default_speaker()
-    describer = load(
-        speaker, device=arguments.device, weights=arguments.weights, data=arguments.data, prompt=arguments.prompt
-    )
+    chooses_by_default = arguments.run is None and arguments.beam != 1
+    looks = chooses_by_default if arguments.looks is None else arguments.looks
+    options_of_load = {key: getattr(arguments, key) for key in ("device", "weights", "data", "prompt")}
+    describer = load(speaker, looks=looks, **options_of_load)
     describer.detector = chosen_detector(arguments)
     describer.may_guess = arguments.run is not None
     if arguments.rerank is not None:
         describer.rerank_with(arguments.rerank or arguments.run or default_listener())
-    elif arguments.run is None and arguments.beam > 1:
+    elif chooses_by_default:
         describer.rerank_with(default_listener())
     return describer
 

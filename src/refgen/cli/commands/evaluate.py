@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 from refgen.cli import options, served_options
 from refgen.errors import require
+from refgen.inference.defaults import BEAM, BEAM_FOR_LOOKS
 
 if TYPE_CHECKING:
     from refgen.inference.decoders import Decoding
     from refgen.inference.evaluate import Evaluation
     from refgen.metrics.scores import Scorer
-
-_RERANKED_BEAM = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -26,7 +25,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="?",
         const="",
         metavar="LISTENER",
-        help=f"choose among the beams (default width: {_RERANKED_BEAM}) with the run's own listener, or another",
+        help=f"choose among the beams (default width: {BEAM}) with the run's own listener, or another",
+    )
+    parser.add_argument(
+        "--looks",
+        action="store_true",
+        help=f"choose among the beams (default width: {BEAM_FOR_LOOKS}) by what SigLIP sees in the crop",
     )
     parser.add_argument("--sample", action="store_true", help="one random draw")
     parser.add_argument("--mbr", type=int, metavar="N", help="minimum Bayes risk over N random draws")
@@ -106,12 +110,10 @@ def _decoding(arguments: Namespace) -> "Decoding":
     from refgen.decoding import Policy
     from refgen.inference.decoders import Decoding
 
-    reranker = None
+    reranker = None if arguments.rerank is None else Path(arguments.rerank or arguments.run)
     beam = arguments.beam
-    if arguments.rerank is not None:
-        reranker = Path(arguments.rerank or arguments.run)
-        if beam is None and not arguments.sample and arguments.mbr is None:
-            beam = _RERANKED_BEAM
+    if (reranker or arguments.looks) and beam is None and not arguments.sample and arguments.mbr is None:
+        beam = BEAM_FOR_LOOKS if arguments.looks else BEAM
     return Decoding(
         beam=beam,
         sample=arguments.sample,
@@ -120,5 +122,6 @@ def _decoding(arguments: Namespace) -> "Decoding":
         policy=Policy(arguments.temperature, arguments.top_k, arguments.top_p),
         seed=arguments.seed,
         rerank=reranker,
+        looks=arguments.looks,
         steering=options.steering(arguments),
     )

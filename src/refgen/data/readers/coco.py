@@ -88,16 +88,17 @@ def read_instances(coco: Row, bad: BadRows, box_format: str | None = None) -> An
     report_overhang([region.box for region in kept_regions], kept_sizes, lambda position: places[kept[position]])
 
     annotations = Annotations.of(photos, kept_regions, [], categories)
-    if not is_in_pixels(box_format):  # The masks may not be in pixels either.
-        return annotations
-    return replace(annotations, masks=_read_masks(objects[index] for index in kept))
+    with_rows = zip(kept_regions, (objects[index][1] for index in kept), strict=True)
+    return replace(annotations, masks=_read_masks(with_rows, box_format))
 
 
-def _read_masks(objects: Iterable[tuple[Region, Row]]) -> dict[int, Mask]:
+def _read_masks(objects: Iterable[tuple[Region, Row]], box_format: str | None) -> dict[int, Mask]:
     masks = {}
     unreadable = []
     for region, row in objects:
         segmentation = read_segmentation(row)
+        if not is_in_pixels(box_format):
+            segmentation = segmentation.in_pixels(region.box)
         if segmentation.mask:
             masks[region.id] = segmentation.mask
         if segmentation.is_unreadable:

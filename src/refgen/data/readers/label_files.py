@@ -11,15 +11,16 @@ from typing import Any
 from tqdm import tqdm
 
 from refgen.data.bad_rows import BadRows
-from refgen.data.boxed_photos import NO_ID, BoxedPhoto, SourceBox, rounded, run_lengths
+from refgen.data.boxed_photos import NO_ID, BoxedPhoto, SourceBox, rounded
 from refgen.data.orientation import orient_photos
 from refgen.data.readers.fields import whole_number
 from refgen.data.readers.photo_folder import PhotoFolder, split_of_folder
 from refgen.data.readers.yolo_layout import SPLITS, YoloSplits, lines_of
 from refgen.data.records import UNKNOWN_SIZE, Photo, Size
+from refgen.data.run_lengths import run_lengths
 from refgen.data.splits import usual_spelling
 from refgen.errors import RefgenError, explain_errors, require
-from refgen.files import read_bytes, read_yaml
+from refgen.files import decode_text, read_bytes, read_yaml
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +132,7 @@ class LabelFolder:
         require(len(named) < 2, f"{self.path} has several YAML files with names. Give the right one as the source.")
         if named:
             return named[0]
-        lists = {tuple(lines_of(self.path / file)) for file in self.files if file.name in _NAME_LISTS}
+        lists = {_listed_names(self.path / file) for file in self.files if file.name in _NAME_LISTS}
         require(
             len(lists) == 1,
             f"{self.path} has YOLO labels, and {'lists of classes that differ' if lists else 'no names of classes'}. "
@@ -139,6 +140,17 @@ class LabelFolder:
         )
         photo_lists = {file.stem: str(file) for file in self.files if _is_photo_list(file)}
         return {"names": list(lists.pop()), **photo_lists}
+
+
+def _listed_names(file: Path) -> tuple[str, ...]:
+    """Read a list of classes, and refuse an empty line before a name, which leaves that name's number in doubt."""
+    names = tuple(line.strip() for line in decode_text(read_bytes(file), file).rstrip().splitlines())
+    if "" in names:
+        raise RefgenError(
+            f"{file}, line {names.index('') + 1} is empty, and the lines give the classes their numbers. "
+            "Delete it or, if a class has that number, name the class there."
+        )
+    return names
 
 
 def _is_photo_list(file: PurePosixPath) -> bool:

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import msgspec
 
 from refgen.data.readers.fields import Row
-from refgen.data.records import Mask
+from refgen.data.records import Box, Mask
 from refgen.errors import RefgenError
 from refgen.files import parse_json
 
 log = logging.getLogger(__name__)
+
+_SLACK = 0.25
+"""How far an outline's edge may be from its box's, as a share of the box's side."""
 
 
 class Segmentation(NamedTuple):
@@ -20,6 +23,17 @@ class Segmentation(NamedTuple):
     mask: Mask | None = None
     is_unreadable: bool = False
     """True if the row has a value there that is not in COCO's form."""
+
+    def in_pixels(self, box: Box) -> "Segmentation":
+        """Count polygons as unreadable unless they outline `box`, which is in pixels. They may have another unit."""
+        if not isinstance(self.mask, list):
+            return self
+        x, y, width, height = box
+        for axis, (start, side) in enumerate([(x, width), (y, height)]):
+            values = [value for polygon in self.mask for value in polygon[axis::2]]
+            if not values or max(abs(min(values) - start), abs(max(values) - start - side)) > _SLACK * side:
+                return Segmentation(is_unreadable=True)
+        return self
 
 
 def read_segmentation(row: Row) -> Segmentation:
@@ -40,7 +54,7 @@ def report_unreadable_masks(places: Sequence[str]) -> None:
     """Warn once of the rows, at `places`, whose segmentation could not be read."""
     if places:
         log.warning(
-            "%s: the segmentation is not COCO's polygons or run lengths, written as JSON (%s in all). "
+            "%s: the segmentation is not COCO's polygons or run lengths, in pixels and written as JSON (%s in all). "
             "Those rows are read without a mask.",
             places[0],
             f"{len(places):,}",

@@ -18,7 +18,7 @@ from refgen.data.readers.entries import FIELDS, Entry
 from refgen.data.readers.field_map import FieldMap
 from refgen.data.readers.fields import Row
 from refgen.data.readers.listings import Listing, read_listing
-from refgen.data.readers.masks import Segmentation, report_unreadable_masks
+from refgen.data.readers.masks import report_unreadable_masks
 from refgen.data.records import UNKNOWN_SIZE, Annotations, Photo, group_by
 from refgen.data.splits import EXPECTED_SPLIT_NAME, SPLIT_NAME, split_in_name, usual_spelling
 from refgen.data.wording import require_spaces
@@ -272,5 +272,5 @@ def _convert_entries(entries: list[Entry], box_format: str | None) -> None:
         )
         for entry, box in zip(group, converted, strict=True):
             entry.box = box
-            if not is_in_pixels(box_format):  # Its mask may not be in pixels either.
-                entry.segmentation = Segmentation()
+            if not is_in_pixels(box_format):
+                entry.segmentation = entry.segmentation.in_pixels(box)

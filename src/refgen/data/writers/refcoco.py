@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from pycocotools import mask as coco_mask
 
 from refgen.data.annotated import DEFAULT_SPLIT, MODEL_LABELLED, AnnotatedBox
+from refgen.data.run_lengths import compressed
 from refgen.files import atomic_file
 from refgen.text import normalise
 
@@ -55,16 +57,22 @@ def _image(box: AnnotatedBox) -> dict[str, Any]:
 
 
 def _annotation(box: AnnotatedBox) -> dict[str, Any]:
-    _, _, width, height = box.box
     return {
         "id": box.ann_id,
         "image_id": box.image_id,
         "category_id": _category_id(box),
         "bbox": box.box,
-        "area": width * height,
+        "area": _area(box),
         "iscrowd": int(box.iscrowd),
         "segmentation": box.segmentation or [],
     }
+
+
+def _area(box: AnnotatedBox) -> float:
+    """Give the mask's area, as COCO does, or the box's if there is no mask."""
+    encoded = box.segmentation and compressed(box.segmentation, (box.image_width, box.image_height))
+    _, _, width, height = box.box
+    return float(coco_mask.area(encoded)) if encoded else width * height
 
 
 def _ref(box: AnnotatedBox, sentence_ids: list[int]) -> dict[str, Any]:

@@ -26,6 +26,7 @@ class ServedDescriber(Describer):
     def __init__(self, model: ServedModel) -> None:
         self._served = model
         self.reranker = None
+        self.looks = None
         self.detector = None
 
     @property
@@ -51,7 +52,7 @@ class ServedDescriber(Describer):
         """Take any categories, since the model is not told them."""
 
     def describe_photos(
-        self, requests: Iterable[Request], best: int, beam: int, steering: Steering
+        self, requests: Iterable[Request], best: int, beam: int | None, steering: Steering
     ) -> list[list[list[Expression]]]:
         """Give each box one expression, whatever `best` and `beam` are. It is empty if the answer has a fault."""
         require(steering == Steering(), f"{self._served.name} is a served model, whose search cannot be steered.")

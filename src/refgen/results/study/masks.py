@@ -8,9 +8,7 @@ import numpy as np
 from pycocotools import mask as coco
 
 from refgen.data.records import Size
-
-_POLYGON_NUMBERS = 6
-"""A polygon needs the x and y of three corners."""
+from refgen.data.run_lengths import compressed
 
 
 class Mask:
@@ -35,7 +33,7 @@ class Mask:
             segmentation: Polygons, or an RLE whose counts are a list or a string.
             size: The photo's width and height.
         """
-        encoded = _encode(segmentation, size)
+        encoded = compressed(segmentation, size)
         if encoded is None:
             return None
         width, height = size
@@ -59,16 +57,6 @@ class Mask:
         last_runs = np.searchsorted(self._ends, column_starts + bottom, side="right")
         # The odd runs are on. A column that crosses from one run to another meets an odd one too.
         return bool(np.any((first_runs % 2 == 1) | (first_runs != last_runs)))
-
-
-def _encode(segmentation: Any, size: Size) -> Any:
-    """Turn a segmentation into the compressed RLE that pycocotools decodes, or None if it has no polygon."""
-    if isinstance(segmentation, dict):
-        is_compressed = isinstance(segmentation["counts"], str)
-        return segmentation if is_compressed else coco.frPyObjects(segmentation, *segmentation["size"])
-    width, height = size
-    polygons = [polygon for polygon in segmentation if len(polygon) >= _POLYGON_NUMBERS]
-    return coco.merge(coco.frPyObjects(polygons, height, width)) if polygons else None
 
 
 def _pixel_range(position: float, reach: float, side: int) -> tuple[int, int]:

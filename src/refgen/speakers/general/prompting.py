@@ -122,6 +122,12 @@ class Prompter(Subwords):
         with _explain_refusal():
             return self.processor(images=images, text=texts, padding=True, return_tensors="pt", **self.options)
 
+    def picture_settings(self) -> str:
+        """Describe how the processor sizes and normalises a photo, by what it makes of a plain one."""
+        plain = Image.new("RGB", (1024, 768), (64, 128, 192))
+        pixels = self.inputs([plain], [(0.25, 0.25, 0.75, 0.75)])["pixel_values"].float()
+        return f"{list(pixels.shape)} from {pixels.min():.1f} to {pixels.max():.1f}"
+
     def _seen_size(self, picture: Image.Image) -> tuple[int, int]:
         """Find the width and height that the processor resizes a picture to, if boxes are written in those pixels."""
         if self.convention.scale != "pixels" or BOX not in self.question:

@@ -66,7 +66,7 @@ class GeneralSpeaker(Speaker[PretrainedConfig]):
         for name in ("banned", "ends", "ordinary"):
             self.register_buffer(name, torch.tensor(getattr(self.tokenizer, name), dtype=torch.long), persistent=False)
 
-        fingerprint = digest(model_digest(source), self.tokenizer.fingerprint)
+        fingerprint = digest(model_digest(source), self.tokenizer.fingerprint, self.tokenizer.picture_settings())
         self.frozen_dtype = getattr(torch, config.frozen_precision or "float32")
         self.model: Any = load_frozen(("whole", source, self.frozen_dtype), self._load_model)
         if config.lora_rank and not base_of(source):

@@ -1,0 +1,149 @@
+"""Lets a speaker that sees no pixels use them: SigLIP weighs its beam, and the weighted expressions vote.
+
+`python -m refgen.inference.looks DATA FOLDER` computes the typical crops that ship with refgen.
+"""
+
+import math
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save
+from torch import Tensor
+from tqdm import tqdm
+
+from refgen.data.dataset import Dataset
+from refgen.data.records import Box, group_by
+from refgen.data.scenes import ExampleSource, Scene
+from refgen.errors import prefix_errors
+from refgen.features.hardware import choose_device
+from refgen.files import atomic_file, digest
+from refgen.inference.box_beam import BoxBeam
+from refgen.inference.defaults import default_looks
+from refgen.inference.place_words import without_place
+from refgen.inference.stand_ins import NAMELESS, coco_name
+from refgen.listeners.contrastive import ContrastiveListener
+
+SIGLIP = "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
+"""The typical crops are embeddings of this very model."""
+SHARPNESS = 45.0
+"""Multiplies a difference of cosines. CIDEr on RefCOCO's validation split is flat from 30 to 60, and lower at 90."""
+_TYPICAL_CROPS = "typical_crops.safetensors"
+_ORDERS = 4
+_CROPS_PER_CATEGORY = 32
+_FEWEST_CROPS = 4
+_SMALLEST_SIDE = 32
+
+
+class Looks:
+    """Scores a box's expressions by what its crop shows. SigLIP is loaded when it is first used.
+
+    Args:
+        device: auto, cpu, cuda, cuda:1, ...
+    """
+
+    def __init__(self, device: str = "auto") -> None:
+        self._device = choose_device(device)
+
+    @property
+    def identity(self) -> str:
+        """A digest of the model, the typical crops and their weight."""
+        return digest(SIGLIP, (default_looks() / _TYPICAL_CROPS).read_bytes(), repr(SHARPNESS))
+
+    def embed_crops(self, image: Image.Image, boxes: Sequence[Box]) -> Tensor:
+        """Embed the crops of an RGB image as `[boxes, width]` unit vectors."""
+        self._siglip.turn_to(None)  # What it has cached of earlier photos would otherwise pile up.
+        return self._siglip.embed_crops(Scene.of_image(image, boxes))
+
+    def scores(
+        self, image: Image.Image, boxes: Sequence[Box], categories: Sequence[str | None], beams: Sequence[BoxBeam]
+    ) -> list[dict[str, float]]:
+        """Give each text of each box's beam the log of its `agreement` with that beam.
+
+        A text's weight in the agreement is its probability, times the odds that `evidence` gives it.
+        """
+        scores = []
+        for crop, category, beam in zip(self.embed_crops(image, boxes), categories, beams, strict=True):
+            texts = list(beam.probabilities)
+            log_probs = torch.tensor([_log(probability) for probability in beam.probabilities.values()])
+            weights = (log_probs + self.evidence(texts, crop, category)).softmax(0).tolist()
+            agreements = agreement(dict(zip(texts, weights, strict=True)))
+            scores.append({text: _log(value) for text, value in agreements.items()})
+        return scores
+
+    def evidence(self, texts: Sequence[str], crop: Tensor, category: str | None) -> Tensor:
+        """Say, as `[texts]` log-odds, how much better each text fits the crop than a typical one of its category.
+
+        A crop does not show where it is, so words of place are left out.
+        """
+        typical = self._typical.get(coco_name(category or "") or NAMELESS, self._typical[NAMELESS])
+        embeddings = self._siglip.embed_texts([without_place(text) for text in texts])
+        return SHARPNESS * embeddings @ (crop - typical.float())
+
+    @cached_property
+    def _siglip(self) -> ContrastiveListener:
+        with prefix_errors("SigLIP is needed to see how the objects look. describe does without it, given --no-looks."):
+            return ContrastiveListener.load(SIGLIP).to(self._device)
+
+    @cached_property
+    def _typical(self) -> dict[str, Tensor]:
+        return load_file(default_looks() / _TYPICAL_CROPS)
+
+
+def agreement(weights: Mapping[str, float]) -> dict[str, float]:
+    """Compute each text's weighted mean similarity to all the texts, itself included.
+
+    The similarity is the cosine of n-gram counts, averaged over n from 1 to 4. That is CIDEr without its word weights.
+    """
+    vectors = {text: _ngram_vector(text) for text in weights}
+    centre: dict[tuple[str, ...], float] = defaultdict(float)
+    for text, vector in vectors.items():
+        for ngram, value in vector.items():
+            centre[ngram] += weights[text] * value
+    return {
+        text: sum(value * centre[ngram] for ngram, value in vector.items()) / _ORDERS
+        for text, vector in vectors.items()
+    }
+
+
+def _log(value: float) -> float:
+    """Take a logarithm that stays finite at 0."""
+    return math.log(max(value, sys.float_info.min))
+
+
+def _ngram_vector(text: str) -> dict[tuple[str, ...], float]:
+    """Count a text's n-grams, and scale those of each length to a unit vector."""
+    words = tuple(text.split())
+    vector = {}
+    for length in range(1, _ORDERS + 1):
+        counts = Counter(words[start : start + length] for start in range(len(words) - length + 1))
+        norm = math.hypot(*counts.values())
+        vector.update({ngram: count / norm for ngram, count in counts.items()})
+    return vector
+
+
+def write_typical_crops(dataset: Dataset, folder: Path) -> None:
+    """Store each category's mean crop in the training photos, and the mean of those for any other category."""
+    referents = dataset.split("train")
+    source = ExampleSource(dataset, referents)
+    looks = Looks()
+    crops: dict[str, list[Tensor]] = defaultdict(list)
+    for rows in tqdm(group_by(range(len(referents)), lambda row: referents[row].image_id).values(), unit=" photos"):
+        scene = source.take(rows[:1])[0].scene
+        # One object of each category is taken from a photo, so that no photo makes up much of a mean.
+        for category, boxes in group_by(zip(scene.categories, scene.boxes, strict=True), lambda pair: pair[0]).items():
+            box = max((box for _, box in boxes), key=lambda box: min(box[2:]))
+            if category and min(box[2:]) >= _SMALLEST_SIDE and len(crops[category]) < _CROPS_PER_CATEGORY:
+                crops[category] += looks.embed_crops(scene.image, [box])
+    means = {name: torch.stack(rows).mean(0) for name, rows in crops.items() if len(rows) >= _FEWEST_CROPS}
+    means[NAMELESS] = torch.stack(list(means.values())).mean(0)
+    with atomic_file(folder / _TYPICAL_CROPS) as file:
+        file.write(save({name: mean.half() for name, mean in means.items()}))
+
+
+if __name__ == "__main__":
+    write_typical_crops(Dataset.open(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,132 @@
+"""A speaker without pixels whose beam SigLIP weighs: the vote, the evidence, and the commands that use them."""
+
+import json
+import math
+import random
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from refgen.data.scenes import ExampleSource
+from refgen.inference import looks
+from refgen.inference.box_beam import BoxBeam
+from refgen.inference.looks import SHARPNESS, Looks, agreement, write_typical_crops
+from refgen.inference.place_words import without_place
+from support.listeners import save_listener
+
+PAIR = ["--box", 10, 20, 20, 20, "--box", 80, 20, 20, 20]
+
+
+@pytest.fixture(scope="module")
+def stored(toy, tmp_path_factory):
+    """A tiny SigLIP, with its typical crops of the toy scenes beside it."""
+    folder = tmp_path_factory.mktemp("looks")
+    model, processor = save_listener("siglip", folder / "siglip")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(looks, "SIGLIP", str(folder / "siglip"))
+        patch.setattr(looks, "_SMALLEST_SIDE", 1)
+        write_typical_crops(toy, folder)
+    return folder, model, processor
+
+
+@pytest.fixture
+def siglip(stored, monkeypatch):
+    folder, *_ = stored
+    monkeypatch.setattr(looks, "SIGLIP", str(folder / "siglip"))
+    monkeypatch.setattr(looks, "default_looks", lambda: folder)
+    return stored
+
+
+def similarity(first, second):
+    total = 0
+    for length in range(1, 5):
+        a, b = (Counter(zip(*(text.split()[i:] for i in range(length)), strict=False)) for text in (first, second))
+        if a and b:
+            total += sum(a[gram] * b[gram] for gram in a) / math.hypot(*a.values()) / math.hypot(*b.values())
+    return total / 4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_agreement_is_the_weighted_sum_over_all_pairs(seed):
+    rng = random.Random(seed)
+    weights = {" ".join(rng.choices("abc", k=rng.randint(0, 6))): rng.random() for _ in range(12)}
+    expected = {text: sum(weight * similarity(text, other) for other, weight in weights.items()) for text in weights}
+    assert agreement(weights) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("big guy in blue on the left", "guy in blue"),
+        ("2nd zebra from the far right", "zebra"),
+        ("top left", ""),
+        ("man on a horse", "man on a horse"),
+    ],
+)
+def test_a_crop_is_asked_about_no_place(text, kept):
+    assert without_place(text) == kept
+
+
+def test_a_wrong_or_missing_noun_is_mended_or_dropped():
+    texts = dict.fromkeys(["left sheep", "white sheep", "top left", "brown cow", "left cow"], 0.1)
+    beam = BoxBeam(texts, texts)
+    assert list(beam.rightly_named("Cow").probabilities) == ["left cow", "top left cow", "brown cow"]
+    assert beam.rightly_named("helmet") == beam.rightly_named(None) == beam
+
+
+@pytest.mark.system
+def test_evidence_follows_from_the_models_own_forward_pass(siglip, toy):
+    folder, model, processor = siglip
+    (example,) = ExampleSource(toy, toy.split("val")).take([0])
+    x, y, width, height = example.box
+    crop = example.image.crop((x, y, x + width, y + height)).resize((16, 16), Image.Resampling.BICUBIC)
+    inputs = processor(text=["red circle", "blue"], images=crop, padding="max_length", return_tensors="pt")
+    with torch.no_grad():
+        outputs = model(**inputs)
+    typical = load_file(folder / "typical_crops.safetensors")["object"].float()
+    expected = SHARPNESS * outputs.text_embeds @ (outputs.image_embeds[0] - typical)
+
+    seeing = Looks("cpu")
+    (embedded,) = seeing.embed_crops(example.image, [example.box])
+    evidence = seeing.evidence(["red circle on the left", "top blue", "left"], embedded, "helmet")
+    assert evidence.tolist() == pytest.approx([*expected.tolist(), 0], abs=1e-4)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("colour", ["red", "blue"])
+def test_what_the_crop_shows_decides(cli, seed_run, toy, siglip, tmp_path, monkeypatch, colour):
+    monkeypatch.chdir(tmp_path)
+    has_choice = []
+
+    def evidence(self, texts, crop, category):
+        has_choice.append(any(colour in text.split() for text in texts))
+        return torch.tensor([100.0 * (colour in text.split()) for text in texts])
+
+    monkeypatch.setattr(Looks, "evidence", evidence)
+    (box,) = cli.json("describe", seed_run.path, toy.images / "00000.png", *PAIR[:5], "--looks")["boxes"]
+    assert [colour in box["expressions"][0]["text"].split()] == has_choice
+
+    has_choice.clear()
+    cli("export", seed_run.path, "--out", "export")
+    scores = cli.json("evaluate", "export", "--data", toy.path, "--looks", "--no-meteor", "--out", "said.json")
+    said = [row["sent"].split() for row in json.loads(Path("said.json").read_text())["predictions"]]
+    assert 0 < sum(colour in words for words in said) == sum(has_choice)
+    assert "decoding:beam30-looks" in scores["signature"]
+    assert "SigLIP's crops" in scores["signature"]
+
+
+def test_looks_need_a_beam(cli, seed_run, toy):
+    for flags in (["--beam=1"], ["--sample"], ["--rerank"]):
+        assert "--beam 2 or wider" in cli.refuses("evaluate", seed_run.path, "--looks", *flags)
+    command = ["describe", seed_run.path, toy.images / "00000.png", *PAIR, "--looks", "--beam=1"]
+    assert "--beam 2 or wider" in cli.refuses(*command)
+
+
+@pytest.mark.system
+def test_without_siglip_the_message_names_the_way_round(cli, toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(looks, "SIGLIP", str(tmp_path / "lost"))
+    assert "--no-looks" in cli.refuses("describe", toy.images / "00000.png", *PAIR, *["--category=cup"] * 2)
