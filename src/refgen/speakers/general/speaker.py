@@ -12,6 +12,7 @@ from refgen.batches.pixels import unpack_photos
 from refgen.errors import explain_errors, require
 from refgen.features.hub import load_config, load_whole
 from refgen.features.model_files import base_of, model_digest
+from refgen.features.products import speed_up_linear_layers
 from refgen.files import digest
 from refgen.speakers.base import Speaker
 from refgen.speakers.general.adapters import language_layers, load_adapter
@@ -71,6 +72,7 @@ class GeneralSpeaker(Speaker[PretrainedConfig]):
         self.model: Any = load_frozen(("whole", source, self.frozen_dtype), self._load_model)
         if config.lora_rank and not base_of(source):
             add_lora(self.model, list(language_layers(self.model)), config.lora_rank)
+        speed_up_linear_layers(self.model)
         if config.gradient_checkpointing:
             checkpoint_layers(self.model)
         keep_frozen_out_of_checkpoints(self, "model", fingerprint)
