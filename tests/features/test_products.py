@@ -25,7 +25,7 @@ def layouts(rows, columns):
 
 @pytest.mark.parametrize(("m", "k", "n"), [(5, 7, 3), (1, 4, 6), (6, 1, 1), (0, 3, 2)])
 def test_a_product_is_right_for_transposed_and_strided_operands(m, k, n):
-    bias = torch.randn(n)
+    bias = torch.randn(2 * n)[::2]
     for left in layouts(m, k):
         for right in layouts(k, n):
             expected = left.double() @ right.double() + bias

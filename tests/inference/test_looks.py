@@ -64,6 +64,12 @@ def test_agreement_is_the_weighted_sum_over_all_pairs(seed):
         ("big guy in blue on the left", "guy in blue"),
         ("2nd zebra from the far right", "zebra"),
         ("top left", ""),
+        ("man in front of white car", "man"),
+        ("back of chair", "chair"),
+        ("woman in tank top on left", "woman in tank top"),
+        ("blue shirt top left", "blue shirt"),
+        ("man with camera", "man with camera"),
+        ("cow closest to camera", "cow"),
         ("man on a horse", "man on a horse"),
     ],
 )
@@ -116,11 +122,12 @@ def test_what_the_crop_shows_decides(cli, seed_run, toy, siglip, tmp_path, monke
     said = [row["sent"].split() for row in json.loads(Path("said.json").read_text())["predictions"]]
     assert 0 < sum(colour in words for words in said) == sum(has_choice)
     assert "decoding:beam30-looks" in scores["signature"]
-    assert "SigLIP's crops" in scores["signature"]
+    assert "(and gold labels) and SigLIP's crops" in scores["signature"]
 
 
 def test_looks_need_a_beam(cli, seed_run, toy):
-    for flags in (["--beam=1"], ["--sample"], ["--rerank"]):
+    assert "--looks or --rerank" in cli.refuses("evaluate", seed_run.path, "--looks", "--rerank")
+    for flags in (["--beam=1"], ["--sample"]):
         assert "--beam 2 or wider" in cli.refuses("evaluate", seed_run.path, "--looks", *flags)
     command = ["describe", seed_run.path, toy.images / "00000.png", *PAIR, "--looks", "--beam=1"]
     assert "--beam 2 or wider" in cli.refuses(*command)
@@ -129,4 +136,6 @@ def test_looks_need_a_beam(cli, seed_run, toy):
 @pytest.mark.system
 def test_without_siglip_the_message_names_the_way_round(cli, toy, tmp_path, monkeypatch):
     monkeypatch.setattr(looks, "SIGLIP", str(tmp_path / "lost"))
-    assert "--no-looks" in cli.refuses("describe", toy.images / "00000.png", *PAIR, *["--category=cup"] * 2)
+    command = ["describe", toy.images / "00000.png", *PAIR]
+    assert "--no-looks" in cli.refuses(*command, *["--category=cup"] * 2)
+    assert "left object" in cli(*command, "--detector=none").out  # Places alone need no SigLIP.

@@ -312,6 +312,11 @@ def test_other_picture_settings_are_refused(saved, features, tmp_path, change):
         tuned(str(model)).load_state_dict(state)
 
 
+def test_weights_load_under_another_way_of_showing(saved):
+    first, second = (tuned(saved("gemma3"), suffix) for suffix in ("+box", "+crop"))
+    assert first.frozen_digest.equal(second.frozen_digest)
+
+
 def test_a_model_in_shards_has_the_digest_of_its_files(saved, features, tmp_path):
     model = shutil.copytree(saved("gemma3"), tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors"))
     hf.AutoModelForImageTextToText.from_pretrained(saved("gemma3")).save_pretrained(model, max_shard_size="50KB")

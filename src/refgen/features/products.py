@@ -3,11 +3,11 @@
 torch gives float32 products to MKL, which uses no AVX-512 on AMD's CPUs. oneDNN does, and is twice as fast there.
 """
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 # The CPU's name decides and not a timing, so that a resumed run rounds as it did before.
 _CPU = getattr(torch.cpu, "get_capabilities", dict)()
@@ -25,6 +25,7 @@ def uses_onednn(device: torch.device, dtype: torch.dtype) -> bool:
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """Multiply `[m, k]` by `[k, n]` and add any `[n]` bias. The result may have no gradient."""
     if _suits_onednn(left, right):
+        bias = None if bias is None else bias.contiguous()  # oneDNN would ignore its strides.
         return torch.ops.mkldnn._linear_pointwise(left, _dense(right.T), bias, "none", [], "")
     return left @ right if bias is None else torch.addmm(bias, left, right)
 
@@ -40,12 +41,13 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 def speed_up_linear_layers(model: nn.Module) -> None:
     """Make a model's `nn.Linear` layers compute with `linear`."""
     for layer in model.modules():
-        if type(layer).forward is nn.Linear.forward:
-            layer.forward = partial(_apply_linear, layer)  # type: ignore[method-assign]
+        if type(layer) in (nn.Linear, NonDynamicallyQuantizableLinear):  # The second is in `nn.MultiheadAttention`.
+            layer.__class__ = _LinearLayer
 
 
-def _apply_linear(layer: Any, inputs: Tensor) -> Tensor:
-    return linear(inputs, layer.weight, layer.bias)
+class _LinearLayer(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
@@ -66,12 +68,11 @@ class _Linear(torch.autograd.Function):
         return product(rows, weight.T, bias)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight = ctx.saved_tensors
         needs_rows, needs_weight, needs_bias = ctx.needs_input_grad
         return (
-            product(d_outputs, weight) if needs_rows else None,
-            product(d_outputs.T, rows) if needs_weight else None,
+            linear(d_outputs, weight.T) if needs_rows else None,
+            linear(d_outputs.T, rows.T) if needs_weight else None,
             d_outputs.sum(0) if needs_bias else None,
         )

@@ -48,9 +48,10 @@ class Decoding:
             "--rerank chooses among the expressions of a beam. Give it --beam 2 or wider, and no other decoder.",
         )
         require(
-            not self.looks or ((self.beam or 0) > 1 and self.rerank is None),
+            not self.looks or (self.beam or 0) > 1,
             "--looks chooses among the expressions of a beam. Give it --beam 2 or wider, and no other decoder.",
         )
+        require(not (self.looks and self.rerank), "A split is decoded with --looks or --rerank. Choose one.")
         check_sequences(self.sequences, "--mbr" if self.mbr else "--beam")
         require(0 <= (self.seed or 0) < 2**32, f"--seed is {self.seed}. It must be from 0 to {2**32 - 1}.")
 

@@ -136,7 +136,7 @@ class Describer:
         pragmatic: float = 1.0,
         orientation: str | None = None,
     ) -> list[list[Expression]]:
-        """Return the `best` likeliest expressions that beam search finds for each box, in its order.
+        """Return the `best` expressions of each box's beam, which are the likeliest unless looks or a reranker choose.
 
         Args:
             image: A photo's file, or a Pillow image.
@@ -239,8 +239,8 @@ class Describer:
             return []
         require(
             len(request.boxes) <= MOST_REFERENTS,
-            f"--rerank and --looks choose jointly for a photo's boxes, and one has {len(request.boxes):,}, over the "
-            f"limit of {MOST_REFERENTS}. Use --beam or --pragmatic alone.",
+            f"The words of a photo's boxes are chosen jointly, and one has {len(request.boxes):,}, over the limit of "
+            f"{MOST_REFERENTS}. Cut it into tiles, or give --beam 1 without --rerank and --looks.",
         )
         beams = self._describe_together([self._encode(request)], max(best, beam), beam, steering)
         if self.looks:

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from refgen.data.dataset import Dataset
 from refgen.data.records import Box, group_by
 from refgen.data.scenes import ExampleSource, Scene
-from refgen.errors import prefix_errors
+from refgen.errors import RefgenError
 from refgen.features.hardware import choose_device
 from refgen.files import atomic_file, digest
 from refgen.inference.box_beam import BoxBeam
@@ -66,12 +66,15 @@ class Looks:
 
         A text's weight in the agreement is its probability, times the odds that `evidence` gives it.
         """
+        differ_in_looks = [len(set(map(without_place, beam.probabilities))) > 1 for beam in beams]
+        crops = self.embed_crops(image, boxes) if any(differ_in_looks) else torch.empty(0)
         scores = []
-        for crop, category, beam in zip(self.embed_crops(image, boxes), categories, beams, strict=True):
+        for box, beam in enumerate(beams):
             texts = list(beam.probabilities)
-            log_probs = torch.tensor([_log(probability) for probability in beam.probabilities.values()])
-            weights = (log_probs + self.evidence(texts, crop, category)).softmax(0).tolist()
-            agreements = agreement(dict(zip(texts, weights, strict=True)))
+            logits = torch.tensor([_log(probability) for probability in beam.probabilities.values()])
+            if differ_in_looks[box]:
+                logits += self.evidence(texts, crops[box], categories[box])
+            agreements = agreement(dict(zip(texts, logits.softmax(0).tolist(), strict=True)))
             scores.append({text: _log(value) for text, value in agreements.items()})
         return scores
 
@@ -86,8 +89,13 @@ class Looks:
 
     @cached_property
     def _siglip(self) -> ContrastiveListener:
-        with prefix_errors("SigLIP is needed to see how the objects look. describe does without it, given --no-looks."):
+        try:
             return ContrastiveListener.load(SIGLIP).to(self._device)
+        except RefgenError as error:  # Its advice is for a model that the user has named.
+            raise RefgenError(
+                f"Cannot load {SIGLIP.partition('@')[0]}, which sees how the objects look. Run this once with internet "
+                "access. Or do without looks, which in describe and demo is --no-looks."
+            ) from error
 
     @cached_property
     def _typical(self) -> dict[str, Tensor]:

@@ -1,5 +1,7 @@
 """Rules for English that tell an expression's noun, its place and its looks apart, and reword it."""
 
+from itertools import pairwise
+
 from refgen.data.readers.coco import CATEGORIES
 from refgen.inference.stand_ins import NAMELESS, coco_name, spoken_name
 from refgen.metrics.error_rules import category_nouns, names_another
@@ -44,15 +46,24 @@ def has_no_noun(text: str) -> bool:
 
 
 def without_place(text: str) -> str:
-    """Drop a normalised text's words of place and size, as "big guy in blue on the left" becomes "guy in blue"."""
-    words: list[str] = []
-    for word in text.split():
-        if word in _PLACES or word in _QUALIFIERS:
-            while words and words[-1] in _LINKS | _ARTICLES:
-                words.pop()
-        else:
-            words.append(word)
-    return " ".join(words)
+    """Drop a normalised text's words of place and size, as "big guy in blue on the left" becomes "guy in blue".
+
+    A landmark goes too, as in "man in front of white car".
+    """
+    words = text.split()
+    kept: list[str] = []
+    for index, (word, following) in enumerate(pairwise([*words, ""])):
+        is_garment = word == "top" and index > 0 and words[index - 1] not in _NOUNS | _ALL_BUT_NOUNS
+        is_thing = (is_garment and following not in _PLACES) or (word == "camera" and "to" not in words[:index])
+        if is_thing or word not in _PLACES | _QUALIFIERS:
+            if kept or word != "of":  # "back of chair"
+                kept.append(word)
+            continue
+        while kept and kept[-1] in _LINKS | _ARTICLES:
+            kept.pop()
+        if kept and following == "of":
+            break
+    return " ".join(kept)
 
 
 def by_place(text: str, name: str) -> str | None:

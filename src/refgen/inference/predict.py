@@ -17,10 +17,12 @@ from refgen.data.records import Predictions, Referent, group_by
 from refgen.data.scenes import ExampleSource
 from refgen.decoding import MinimumBayesRisk, Search
 from refgen.decoding.steering import Unroll
+from refgen.errors import require
 from refgen.features.cache import FeatureCache
 from refgen.features.extract import extract_unreferred
 from refgen.features.freshness import photos_in_folder, photos_seen
 from refgen.features.hardware import keep_freed_memory, limit_threads
+from refgen.features.names import LABELS
 from refgen.inference.box_beam import BoxBeam, search_beams
 from refgen.inference.decoders import Decoding
 from refgen.inference.looks import Looks
@@ -62,6 +64,10 @@ def predict(
     reranker = TrainedListener.open(decoding.rerank, str(device)) if decoding.rerank else None
     if reranker and reranker.opened.fingerprint == model.fingerprint:
         model.require_listener(reranker.name)
+    require(
+        dataset.images or not decoding.looks,
+        f"--looks needs the photos, and {dataset.path} does not know where they are. Prepare it with --images DIR.",
+    )
     tensors = _load_split(model, dataset, split, cache)
     referents = tensors.referents
     decoder = _build_decoder(decoding, model, dataset, scorer, device)
@@ -95,6 +101,8 @@ def predict(
     if decoding.looks:
         origin["looks"] = Looks(str(device)).identity
         origin.setdefault("photos", photos_in_folder(dataset, referents))
+        if model.backbone != LABELS:  # The categories choose the nouns and the typical crops.
+            origin["labels"] = "gold"
     if listeners:
         origin["listeners"] = " ".join(dict.fromkeys(listeners))
     return Predictions({referent.ref_id: text for referent, text in zip(referents, expressions, strict=True)}, origin)

@@ -159,6 +159,14 @@ def test_beside_boxes_in_fractions_masks_in_pixels_are_kept_and_others_counted(t
     assert "(1 in all)" in caplog.text
 
 
+@pytest.mark.parametrize("mask", [[[10, 10, 1e9, 10, 100, 100]], {"size": [48, 64], "counts": [5, -3, 10]}])
+def test_a_mask_that_no_photo_could_have_is_counted(tmp_path, caplog, mask):
+    save_photos(tmp_path, "a.png")
+    write(tmp_path, {"boxes.json": json.dumps([{"image": "a.png", "bbox": DOG[1], "segmentation": mask}])})
+    assert read(tmp_path / "boxes.json")[0].boxes[0].mask is None
+    assert "(1 in all)" in caplog.text
+
+
 def test_coco_files_whose_ids_collide_keep_them_beside_new_ones(tmp_path):
     for split in ("train", "valid"):
         save_photos(tmp_path / split, *PHOTOS)

@@ -13,6 +13,9 @@ from refgen.files import parse_json
 
 log = logging.getLogger(__name__)
 
+_LARGEST_COORDINATE = 10**6
+_LONGEST_RUN = 2**32 - 1
+"""pycocotools crashes on masks far beyond these."""
 _SLACK = 0.25
 """How far an outline's edge may be from its box's, as a share of the box's side."""
 
@@ -45,9 +48,19 @@ def read_segmentation(row: Row) -> Segmentation:
     try:
         if isinstance(value, str):
             value = parse_json(value, row.place)
-        return Segmentation(msgspec.convert(value, Mask | None) or None)
+        mask = msgspec.convert(value, Mask | None) or None
     except (RefgenError, msgspec.ValidationError, UnicodeError):
         return Segmentation(is_unreadable=True)
+    return Segmentation(mask) if mask is None or _is_possible(mask) else Segmentation(is_unreadable=True)
+
+
+def _is_possible(mask: Mask) -> bool:
+    """Check that a mask's numbers could be those of a photo."""
+    if isinstance(mask, list):
+        return all(abs(value) <= _LARGEST_COORDINATE for polygon in mask for value in polygon)
+    counts = [] if isinstance(mask["counts"], str) else mask["counts"]
+    has_size = all(0 < side <= _LARGEST_COORDINATE for side in mask["size"])
+    return has_size and all(0 <= count <= _LONGEST_RUN for count in counts)
 
 
 def report_unreadable_masks(places: Sequence[str]) -> None:

@@ -125,8 +125,9 @@ class Prompter(Subwords):
     def picture_settings(self) -> str:
         """Describe how the processor sizes and normalises a photo, by what it makes of a plain one."""
         plain = Image.new("RGB", (1024, 768), (64, 128, 192))
-        pixels = self.inputs([plain], [(0.25, 0.25, 0.75, 0.75)])["pixel_values"].float()
-        return f"{list(pixels.shape)} from {pixels.min():.1f} to {pixels.max():.1f}"
+        with _explain_refusal():
+            pixels = self.processor.image_processor(images=[plain], return_tensors="pt").get("pixel_values")
+        return "" if pixels is None else f"{list(pixels.shape)} from {pixels.min():.1f} to {pixels.max():.1f}"
 
     def _seen_size(self, picture: Image.Image) -> tuple[int, int]:
         """Find the width and height that the processor resizes a picture to, if boxes are written in those pixels."""
