@@ -140,7 +140,7 @@ test-slurm: $(ENVIRONMENT)
 
 test-oldest: | .venv/bin/uv
 	.venv/bin/uv venv --clear --python 3.10 .venv-oldest
-	$(OLDEST) --resolution lowest-direct --editable ".[encoder]"
+	$(OLDEST) --resolution lowest-direct --editable .
 	$(OLDEST) --editable ".[dev]"
 	$(MAKE) test PYTHON=.venv-oldest/bin/python
 	$(OLDEST) --resolution lowest-direct --editable ".[vlm]"

@@ -30,16 +30,16 @@ from refgen.inference.looks import Looks
 class GivenCrops(Looks):
     """Takes the crops' embeddings that it is handed, so that each is computed once and can be swapped."""
 
-    crops: Tensor
+    crops: dict[Box, Tensor]
 
     def embed_crops(self, image: Image.Image, boxes: Sequence[Box]) -> Tensor:
-        return self.crops
+        return torch.stack([self.crops[box] for box in boxes])
 
 
 class NoEvidence(GivenCrops):
     """Lets the beam vote with the speaker's probabilities alone."""
 
-    def evidence(self, texts: Sequence[str], crop: Tensor, category: str | None) -> Tensor:
+    def evidence(self, texts: Sequence[str], contrast: Tensor) -> Tensor:
         return torch.zeros(len(texts))
 
 
@@ -64,7 +64,7 @@ def describe(
     for examples, rows in zip(tqdm(photos, unit=" photos", mininterval=10), crops, strict=True):
         scene = examples[0].scene
         if describer.looks:
-            describer.looks.crops = rows
+            describer.looks.crops = dict(zip(scene.boxes, rows, strict=True))
         request = Request(scene.image, list(scene.boxes), scene.categories if has_categories else None)
         (expressions,) = describer.describe_photos([request], 1, None, Steering())
         said.update({example.ref_id: expressions[example.target][0].text for example in examples})

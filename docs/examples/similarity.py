@@ -1,4 +1,4 @@
-"""Two functions that serve as rewards or as scores. They need refgen[encoder], and download their models."""
+"""Two functions that serve as rewards or as scores. They download their models."""
 
 from functools import cache
 

@@ -47,6 +47,7 @@ def load(
     """
     from refgen.data.dataset import Dataset
     from refgen.inference.describe import Describer  # imports torch
+    from refgen.inference.looks import Looks
     from refgen.inference.opening import open_model
     from refgen.inference.served.model import ServedModel, is_served
 
@@ -61,7 +62,5 @@ def load(
     opened = open_model(run, weights=Path(weights) if weights else None, dataset=dataset, prompt=prompt)
     describer = Describer(opened, device)
     if looks:
-        from refgen.inference.looks import Looks
-
         describer.looks = Looks(device)
     return describer

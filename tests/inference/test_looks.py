@@ -11,10 +11,10 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from refgen.data.scenes import ExampleSource
+from refgen.data.scenes import Scene
 from refgen.inference import looks
 from refgen.inference.box_beam import BoxBeam
-from refgen.inference.looks import SHARPNESS, Looks, agreement, write_typical_crops
+from refgen.inference.looks import SHARPNESS, Looks, agreement, checkable, write_typical_crops
 from refgen.inference.place_words import without_place
 from support.listeners import save_listener
 
@@ -80,26 +80,30 @@ def test_a_crop_is_asked_about_no_place(text, kept):
 def test_a_wrong_or_missing_noun_is_mended_or_dropped():
     texts = dict.fromkeys(["left sheep", "white sheep", "top left", "brown cow", "left cow"], 0.1)
     beam = BoxBeam(texts, texts)
-    assert list(beam.rightly_named("Cow").probabilities) == ["left cow", "top left cow", "brown cow"]
-    assert beam.rightly_named("helmet") == beam.rightly_named(None) == beam
+    large, tiny = (0, 0, 50, 50), (0, 0, 50, 20)
+    assert list(checkable(beam, large, "Cow").probabilities) == ["left cow", "top left cow", "brown cow"]
+    assert list(checkable(beam, tiny, "Cow").probabilities) == ["left cow", "top left cow"]
+    assert checkable(beam, large, "helmet") == checkable(beam, tiny, None) == beam
 
 
 @pytest.mark.system
 def test_evidence_follows_from_the_models_own_forward_pass(siglip, toy):
     folder, model, processor = siglip
-    (example,) = ExampleSource(toy, toy.split("val")).take([0])
-    x, y, width, height = example.box
-    crop = example.image.crop((x, y, x + width, y + height)).resize((16, 16), Image.Resampling.BICUBIC)
-    inputs = processor(text=["red circle", "blue"], images=crop, padding="max_length", return_tensors="pt")
+    image = Image.open(toy.images / "00000.png").convert("RGB")
+    boxes = [(0, 0, 40, 40), (50, 10, 40, 50), (20, 20, 60, 40), (0, 30, 9, 9)]
+    crops = [image.crop((x, y, x + w, y + h)).resize((16, 16), Image.Resampling.BICUBIC) for x, y, w, h in boxes]
+    inputs = processor(text=["red circle", "blue"], images=crops, padding="max_length", return_tensors="pt")
     with torch.no_grad():
         outputs = model(**inputs)
     typical = load_file(folder / "typical_crops.safetensors")["object"].float()
-    expected = SHARPNESS * outputs.text_embeds @ (outputs.image_embeds[0] - typical)
+    helmet, other_helmet, lone_hat, _ = outputs.image_embeds
+    expected = {0: helmet - (typical + other_helmet) / 2, 2: lone_hat - typical}
 
     seeing = Looks("cpu")
-    (embedded,) = seeing.embed_crops(example.image, [example.box])
-    evidence = seeing.evidence(["red circle on the left", "top blue", "left"], embedded, "helmet")
-    assert evidence.tolist() == pytest.approx([*expected.tolist(), 0], abs=1e-4)
+    contrasts = seeing.contrasts(Scene.of_image(image, boxes, ["helmet", "helmet", "hat", "hat"]), [0, 2])
+    for box, contrast in expected.items():
+        evidence = seeing.evidence(["red circle on the left", "top blue", "left"], contrasts[box])
+        assert evidence.tolist() == pytest.approx([*(SHARPNESS * outputs.text_embeds @ contrast).tolist(), 0], abs=1e-4)
 
 
 @pytest.mark.system
@@ -108,7 +112,7 @@ def test_what_the_crop_shows_decides(cli, seed_run, toy, siglip, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     has_choice = []
 
-    def evidence(self, texts, crop, category):
+    def evidence(self, texts, contrast):
         has_choice.append(any(colour in text.split() for text in texts))
         return torch.tensor([100.0 * (colour in text.split()) for text in texts])
 
@@ -136,6 +140,6 @@ def test_looks_need_a_beam(cli, seed_run, toy):
 @pytest.mark.system
 def test_without_siglip_the_message_names_the_way_round(cli, toy, tmp_path, monkeypatch):
     monkeypatch.setattr(looks, "SIGLIP", str(tmp_path / "lost"))
-    command = ["describe", toy.images / "00000.png", *PAIR]
+    command = ["describe", toy.images / "00000.png", "--box", 5, 20, 40, 40, "--box", 70, 20, 40, 40]
     assert "--no-looks" in cli.refuses(*command, *["--category=cup"] * 2)
     assert "left object" in cli(*command, "--detector=none").out  # Places alone need no SigLIP.

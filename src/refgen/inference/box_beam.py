@@ -6,7 +6,6 @@ from typing import NamedTuple
 from refgen.batches.tokenizer import Tokenizer, decode_with_scores
 from refgen.decoding import Beam
 from refgen.inference.place_words import by_place, has_no_noun, is_misnamed
-from refgen.inference.stand_ins import coco_name
 from refgen.speakers.unrolling import Unrolling
 
 
@@ -21,11 +20,8 @@ class BoxBeam(NamedTuple):
         """Keep what gives only the object's place or size, and call it `name`. If nothing does, give the name alone."""
         return self._reworded(lambda text: by_place(text, name), name)
 
-    def rightly_named(self, category: str | None) -> "BoxBeam":
-        """Reword by its place, or else drop, each text that has no noun for an object of COCO's, or another's noun."""
-        name = coco_name(category or "")
-        if not name:
-            return self
+    def rightly_named(self, name: str) -> "BoxBeam":
+        """Reword by its place, or else drop, each text that has no noun, or that of another category than `name`."""
 
         def reword(text: str) -> str | None:
             return by_place(text, name) if has_no_noun(text) or is_misnamed(text, name) else text

@@ -16,6 +16,7 @@ from refgen.batches.object_tables import ObjectTables
 from refgen.data.limits import MAX_SEQUENCES
 from refgen.data.orientation import is_upright
 from refgen.data.records import Box, group_by
+from refgen.data.scenes import Scene
 from refgen.data.toy import is_toy_vocabulary
 from refgen.decoding.steering import Steering, Unroll
 from refgen.errors import require, suggestion
@@ -24,6 +25,7 @@ from refgen.files import digest
 from refgen.inference.box_beam import BoxBeam, search_beams
 from refgen.inference.defaults import BEAM, BEAM_FOR_LOOKS
 from refgen.inference.detector import Detector
+from refgen.inference.looks import Looks, checkable
 from refgen.inference.opening import OpenedModel
 from refgen.inference.photo_encoder import PhotoEncoder
 from refgen.inference.stand_ins import NAMELESS, StandIns, spoken_name, takes_any_category
@@ -32,7 +34,6 @@ from refgen.listeners.reranking import MOST_REFERENTS, rank_jointly, rerank_phot
 
 if TYPE_CHECKING:
     from refgen.inference.locate import Locator
-    from refgen.inference.looks import Looks
 
 log = logging.getLogger(__name__)
 
@@ -245,9 +246,9 @@ class Describer:
         beams = self._describe_together([self._encode(request)], max(best, beam), beam, steering)
         if self.looks:
             categories = request.categories or [""] * len(beams)
-            beams = list(map(BoxBeam.rightly_named, beams, categories))
-            scores = self.looks.scores(request.image, request.boxes, categories, beams)
-            rankings = rank_jointly(self._with_listener(scores, request, beams))
+            beams = list(map(checkable, beams, request.boxes, categories))
+            scores = self.looks.scores(Scene.of_image(request.image, request.boxes, categories), dict(enumerate(beams)))
+            rankings = rank_jointly(self._with_listener(list(scores.values()), request, beams))
         else:
             perplexities = [box_beam.perplexities for box_beam in beams]
             rankings = rerank_photo(perplexities, self._listener_logits(request, beams))

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from refgen.data.dataset import Dataset
 from refgen.data.records import Box, group_by
 from refgen.data.scenes import ExampleSource, Scene
-from refgen.errors import RefgenError
+from refgen.errors import RefgenError, first_line
 from refgen.features.hardware import choose_device
 from refgen.files import atomic_file, digest
 from refgen.inference.box_beam import BoxBeam
@@ -31,12 +31,13 @@ from refgen.listeners.contrastive import ContrastiveListener
 SIGLIP = "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
 """The typical crops are embeddings of this very model."""
 SHARPNESS = 45.0
-"""Multiplies a difference of cosines. CIDEr on RefCOCO's validation split is flat from 30 to 60, and lower at 90."""
+"""Multiplies a difference of cosines. It was chosen on RefCOCO's validation split."""
 _TYPICAL_CROPS = "typical_crops.safetensors"
 _ORDERS = 4
 _CROPS_PER_CATEGORY = 32
 _FEWEST_CROPS = 4
 _SMALLEST_SIDE = 32
+"""In pixels. In a narrower crop, SigLIP sees too little."""
 
 
 class Looks:
@@ -59,33 +60,49 @@ class Looks:
         self._siglip.turn_to(None)  # What it has cached of earlier photos would otherwise pile up.
         return self._siglip.embed_crops(Scene.of_image(image, boxes))
 
-    def scores(
-        self, image: Image.Image, boxes: Sequence[Box], categories: Sequence[str | None], beams: Sequence[BoxBeam]
-    ) -> list[dict[str, float]]:
-        """Give each text of each box's beam the log of its `agreement` with that beam.
+    def scores(self, scene: Scene, beams: Mapping[int, BoxBeam]) -> dict[int, dict[str, float]]:
+        """Give each text of some boxes' beams the log of its `agreement` with its beam. Boxes go by their index.
 
         A text's weight in the agreement is its probability, times the odds that `evidence` gives it.
         """
-        differ_in_looks = [len(set(map(without_place, beam.probabilities))) > 1 for beam in beams]
-        crops = self.embed_crops(image, boxes) if any(differ_in_looks) else torch.empty(0)
-        scores = []
-        for box, beam in enumerate(beams):
+        differ_in_looks = [box for box, beam in beams.items() if len(set(map(without_place, beam.probabilities))) > 1]
+        contrasts = self.contrasts(scene, differ_in_looks)
+        scores = {}
+        for box, beam in beams.items():
             texts = list(beam.probabilities)
             logits = torch.tensor([_log(probability) for probability in beam.probabilities.values()])
-            if differ_in_looks[box]:
-                logits += self.evidence(texts, crops[box], categories[box])
+            if box in contrasts:
+                logits += self.evidence(texts, contrasts[box])
             agreements = agreement(dict(zip(texts, logits.softmax(0).tolist(), strict=True)))
-            scores.append({text: _log(value) for text, value in agreements.items()})
+            scores[box] = {text: _log(value) for text, value in agreements.items()}
         return scores
 
-    def evidence(self, texts: Sequence[str], crop: Tensor, category: str | None) -> Tensor:
-        """Say, as `[texts]` log-odds, how much better each text fits the crop than a typical one of its category.
+    def contrasts(self, scene: Scene, boxes: Sequence[int]) -> dict[int, Tensor]:
+        """Compute the `[width]` vector of what sets each of some boxes apart, given their indices.
 
-        A crop does not show where it is, so words of place are left out.
+        It is the box's crop less its category's typical crop. If the photo has others of that category, their mean
+        takes the place of half the typical crop, so that what they all show counts for less.
         """
-        typical = self._typical.get(coco_name(category or "") or NAMELESS, self._typical[NAMELESS])
-        embeddings = self._siglip.embed_texts([without_place(text) for text in texts])
-        return SHARPNESS * embeddings @ (crop - typical.float())
+        if not boxes:
+            return {}
+        visible = [index for index, box in enumerate(scene.boxes) if not _is_small(box)]
+        by_category = group_by(visible, scene.categories.__getitem__)
+        rivals = {box: [other for other in by_category.get(scene.categories[box], []) if other != box] for box in boxes}
+        needed = sorted(set(boxes).union(*rivals.values()))
+        crops = dict(zip(needed, self.embed_crops(scene.image, [scene.boxes[box] for box in needed]), strict=True))
+
+        contrasts = {}
+        for box in boxes:
+            name = coco_name(scene.categories[box] or "") or NAMELESS
+            usual = self._typical.get(name, self._typical[NAMELESS]).float()
+            if rivals[box]:
+                usual = (usual + torch.stack([crops[rival] for rival in rivals[box]]).mean(0)) / 2
+            contrasts[box] = crops[box] - usual
+        return contrasts
+
+    def evidence(self, texts: Sequence[str], contrast: Tensor) -> Tensor:
+        """Say how well each text fits a box's contrast, as `[texts]` log-odds. A crop shows no place, so none counts."""
+        return SHARPNESS * self._siglip.embed_texts([without_place(text) for text in texts]) @ contrast
 
     @cached_property
     def _siglip(self) -> ContrastiveListener:
@@ -93,13 +110,25 @@ class Looks:
             return ContrastiveListener.load(SIGLIP).to(self._device)
         except RefgenError as error:  # Its advice is for a model that the user has named.
             raise RefgenError(
-                f"Cannot load {SIGLIP.partition('@')[0]}, which sees how the objects look. Run this once with internet "
-                "access. Or do without looks, which in describe and demo is --no-looks."
+                f"Cannot load {SIGLIP.partition('@')[0]} ({first_line(error.__cause__ or error)}). Run this once with "
+                "internet access. Or do without looks, which in describe and demo is --no-looks."
             ) from error
 
     @cached_property
     def _typical(self) -> dict[str, Tensor]:
         return load_file(default_looks() / _TYPICAL_CROPS)
+
+
+def checkable(beam: BoxBeam, box: Box, category: str | None) -> BoxBeam:
+    """Keep the texts whose looks can be checked, if the category is COCO's. A tiny box gets only its name and place."""
+    name = coco_name(category or "")
+    if not name:
+        return beam
+    return beam.by_place(name) if _is_small(box) else beam.rightly_named(name)
+
+
+def _is_small(box: Box) -> bool:
+    return min(box[2:]) < _SMALLEST_SIDE
 
 
 def agreement(weights: Mapping[str, float]) -> dict[str, float]:
@@ -145,7 +174,7 @@ def write_typical_crops(dataset: Dataset, folder: Path) -> None:
         # One object of each category is taken from a photo, so that no photo makes up much of a mean.
         for category, boxes in group_by(zip(scene.categories, scene.boxes, strict=True), lambda pair: pair[0]).items():
             box = max((box for _, box in boxes), key=lambda box: min(box[2:]))
-            if category and min(box[2:]) >= _SMALLEST_SIDE and len(crops[category]) < _CROPS_PER_CATEGORY:
+            if category and not _is_small(box) and len(crops[category]) < _CROPS_PER_CATEGORY:
                 crops[category] += looks.embed_crops(scene.image, [box])
     means = {name: torch.stack(rows).mean(0) for name, rows in crops.items() if len(rows) >= _FEWEST_CROPS}
     means[NAMELESS] = torch.stack(list(means.values())).mean(0)

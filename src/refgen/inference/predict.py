@@ -25,7 +25,7 @@ from refgen.features.hardware import keep_freed_memory, limit_threads
 from refgen.features.names import LABELS
 from refgen.inference.box_beam import BoxBeam, search_beams
 from refgen.inference.decoders import Decoding
-from refgen.inference.looks import Looks
+from refgen.inference.looks import Looks, checkable
 from refgen.inference.trained_listener import TrainedListener
 from refgen.listeners.reranking import require_rerankable, rerank
 from refgen.metrics.scores import Scorer
@@ -164,10 +164,13 @@ def _choose_by_looks(
     chosen = {}
     for rows in tqdm(rows_by_photo.values(), "Looking", unit=" photos", delay=_QUIET_SECONDS, mininterval=5):
         examples = source.take(rows)
-        categories = [example.category for example in examples]
-        named = [beams[row].rightly_named(category) for row, category in zip(rows, categories, strict=True)]
-        scores = looks.scores(examples[0].image, [example.box for example in examples], categories, named)
-        chosen.update({row: max(texts, key=texts.__getitem__) for row, texts in zip(rows, scores, strict=True)})
+        named = {
+            example.target: checkable(beams[row], example.box, example.category)
+            for row, example in zip(rows, examples, strict=True)
+        }
+        scores = looks.scores(examples[0].scene, named)
+        for row, example in zip(rows, examples, strict=True):
+            chosen[row] = max(scores[example.target], key=scores[example.target].__getitem__)
     return [chosen[row] for row in range(len(referents))]
 
 
