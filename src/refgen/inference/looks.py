@@ -101,7 +101,7 @@ class Looks:
         return contrasts
 
     def evidence(self, texts: Sequence[str], contrast: Tensor) -> Tensor:
-        """Say how well each text fits a box's contrast, as `[texts]` log-odds. A crop shows no place, so none counts."""
+        """Say how well each text fits a box's contrast, as `[texts]` log-odds. Words of place do not count."""
         return SHARPNESS * self._siglip.embed_texts([without_place(text) for text in texts]) @ contrast
 
     @cached_property
