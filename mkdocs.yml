@@ -113,4 +113,5 @@ nav:
       - results/semantic-losses.md
       - results/speakers.md
       - results/listeners.md
+      - results/shipped.md
       - speed.md
