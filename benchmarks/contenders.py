@@ -96,8 +96,9 @@ class Refgen(Contender):
 
     def profile(self, loss: str, steps: int = 5) -> list[tuple[str, float, float]]:
         """Each operator's name, own seconds and floating-point operations in a step, slowest first."""
+        batches = list(itertools.islice(self.batches, steps))
         with torch.profiler.profile(with_flops=True, record_shapes=True) as profiler:
-            self.turn(loss, steps)
+            timed(lambda: [self.step(loss, batch) for batch in batches])
         clock = "self_device_time_total" if self.device.type == "cuda" else "self_cpu_time_total"
         # A GPU's kernels are listed beside the operators that launched them, and would count twice.
         operators = [event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CPU]

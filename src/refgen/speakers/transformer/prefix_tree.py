@@ -14,6 +14,9 @@ from refgen.speakers.transformer.sparse_attention import Pairs, by_head
 from refgen.speakers.unrolling import Scored, Step, Unrolling, split_scored
 from refgen.text import START
 
+_ROWS_PER_BLOCK = 128
+"""So many rows of the vocabulary's width stay in a CPU's cache between operations."""
+
 _KeysAndValues = list[tuple[Tensor, Tensor]]
 """Each layer's keys and values, `[rows * heads, head_size]`."""
 
@@ -138,7 +141,10 @@ class _LogSoftmax(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor) -> Tensor:
-        rows = full_precision(logits).log_softmax(-1)
+        ctx.dtype = logits.dtype
+        rows = torch.empty_like(logits, dtype=torch.promote_types(logits.dtype, torch.float32))
+        for block in _blocks(len(rows)):
+            torch.log_softmax(full_precision(logits[block]), -1, out=rows[block])
         ctx.save_for_backward(rows)
         return rows
 
@@ -151,6 +157,15 @@ class _LogSoftmax(torch.autograd.Function):
         nodes, columns = d_rows._indices()
         values = d_rows._values()
         totals = values.new_zeros(len(rows)).index_add_(0, nodes, values)
-        d_logits = rows.exp().mul_(-totals[:, None])
-        d_logits.view(-1).index_add_(0, nodes * rows.shape[1] + columns, values)
-        return d_logits
+        d_logits = torch.empty_like(rows, dtype=ctx.dtype)
+        for block in _blocks(len(rows)):
+            d_logits[block] = rows[block].exp().mul_(-totals[block, None])
+
+        # Where a token was read, the two terms nearly cancel, so they are added in full precision.
+        places, place_index = (nodes * rows.shape[1] + columns).unique(return_inverse=True)
+        d_read = -rows.take(places).exp() * totals[places // rows.shape[1]]
+        return d_logits.put_(places, d_read.index_add_(0, place_index, values).to(ctx.dtype))
+
+
+def _blocks(rows: int) -> list[slice]:
+    return [slice(start, start + _ROWS_PER_BLOCK) for start in range(0, rows, _ROWS_PER_BLOCK)]
