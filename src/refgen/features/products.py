@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 # The CPU's name decides and not a timing, so that a resumed run rounds as it did before.
-_CPU = getattr(torch.cpu, "get_capabilities", dict)()
+_CPU: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
 _ONEDNN_IS_FASTER = "AMD" in _CPU.get("cpu_name", "") and _CPU.get("avx512_f") and torch.backends.mkldnn.is_available()
 _FEWEST_MULTIPLICATIONS = 2**21
 """A smaller product takes less time than oneDNN needs to start one."""
