@@ -126,8 +126,10 @@ def _describe_backbone(origin: dict[str, str]) -> str:
         description += " (and gold labels)"
     if "backbone_weights" in origin:
         description += f" (weights {origin['backbone_weights']})"
-    if description == LABELS:
-        description += " (gold labels)" if "looks" in origin else " (gold labels, no pixels)"
+    if description == LABELS and "looks" not in origin:
+        description += " (gold labels, no pixels)"
+    elif LABELS in description.split("+"):  # Pooled splits may have several backbones.
+        description += " (gold labels)"
     if "looks" in origin:
         description += f" and SigLIP's crops ({origin['looks']})"
     return description
