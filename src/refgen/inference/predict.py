@@ -68,6 +68,7 @@ def predict(
         dataset.images or not decoding.looks,
         f"--looks needs the photos, and {dataset.path} does not know where they are. Prepare it with --images DIR.",
     )
+    looks = Looks(str(device)) if decoding.looks else None
     tensors = _load_split(model, dataset, split, cache)
     referents = tensors.referents
     decoder = _build_decoder(decoding, model, dataset, scorer, device)
@@ -87,8 +88,8 @@ def predict(
         listeners = [*listeners, *reranker.opened.identity]
         if reranker.opened.fingerprint != model.fingerprint:
             decoder_name += f"-{reranker.opened.fingerprint[:6]}"
-    elif decoding.looks:
-        expressions = _choose_by_looks(dataset, referents, _beams(model, decoding.sequences, unroll, batches), device)
+    elif looks:
+        expressions = _choose_by_looks(looks, dataset, referents, _beams(model, decoding.sequences, unroll, batches))
     else:
         expressions = _decode(model, decoder, unroll, batches)
 
@@ -98,9 +99,10 @@ def predict(
         "dataset": dataset.fingerprint,
         "weights": model.fingerprint,
     }
-    if decoding.looks:
-        origin["looks"] = Looks(str(device)).identity
-        origin.setdefault("photos", photos_in_folder(dataset, referents))
+    if looks:
+        origin["looks"] = looks.identity
+        if "photos" not in origin:
+            origin["photos"] = photos_in_folder(dataset, referents)
         if model.backbone != LABELS:  # The categories choose the nouns and the typical crops.
             origin["labels"] = "gold"
     if listeners:
@@ -155,10 +157,9 @@ def _beams(model: Model, width: int, unroll: Unroll, batches: Iterable[Batch]) -
 
 
 def _choose_by_looks(
-    dataset: Dataset, referents: Sequence[Referent], beams: Sequence[BoxBeam], device: torch.device
+    looks: Looks, dataset: Dataset, referents: Sequence[Referent], beams: Sequence[BoxBeam]
 ) -> list[str]:
     """Choose each referent's text on its own, as `Looks` scores its beam."""
-    looks = Looks(str(device))
     source = ExampleSource(dataset, referents)
     rows_by_photo = group_by(range(len(referents)), lambda row: referents[row].image_id)
     chosen = {}

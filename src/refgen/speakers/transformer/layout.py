@@ -11,6 +11,11 @@ SelfAttention = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 """Attends within a layer, given its number and `[referents, heads, slots, head_size]` queries, keys and values."""
 
 
+def packed_rows(mask: Tensor) -> Tensor:
+    """Give each true slot of a `[referents, slots]` mask its row among the nodes, if those are just the true slots."""
+    return mask.flatten().cumsum(0).view_as(mask) - 1
+
+
 @dataclass(frozen=True)
 class Layout:
     """Places nodes, which are prefixes, in a `[referents, slots]` grid. Linear layers skip the empty slots."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from refgen.batches.tokens import continues
 from refgen.speakers.precision import full_precision
 from refgen.speakers.transformer.decoder import Decoder, Memory
-from refgen.speakers.transformer.layout import Layout
+from refgen.speakers.transformer.layout import Layout, packed_rows
 from refgen.speakers.transformer.merged_prefixes import merge_prefixes
 from refgen.speakers.transformer.sparse_attention import Pairs, by_head
 from refgen.speakers.unrolling import Scored, Step, Unrolling, split_scored
@@ -46,7 +46,7 @@ class PrefixTree(Unrolling):
         self._memory = memory
         self._heads = heads = decoder.config.heads
         self._scene = [(by_head(keys, heads), by_head(values, heads)) for keys, values in memory.scene]
-        self._scene_rows = memory.mask.flatten().cumsum(0).view_as(memory.mask) - 1
+        self._scene_rows = packed_rows(memory.mask)
 
     def start(self, n: int) -> Step:
         """Return the first step of `n` sequences for each referent, which share their root's row."""

@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout, layer_norm, pad
+from torch.nn.functional import dropout, layer_norm, normalize, pad
 
 from refgen.batches.blocks import FROM_BACKBONE, LABELS
 from refgen.features.products import linear
 from refgen.speakers.geometry import GEOMETRY_WIDTH, relative_geometry
 from refgen.speakers.transformer.attention import attention, split_heads
 from refgen.speakers.transformer.config import TransformerConfig
-from refgen.speakers.transformer.layout import Layout
+from refgen.speakers.transformer.layout import Layout, packed_rows
 from refgen.speakers.transformer.sparse_attention import Pairs, by_head
 
 _NOT_PROJECTED = ("location", "object_locations", "object_mask")
 _TARGET, _PHOTO, _OTHER_OBJECT = range(3)
-_SMALLEST_NORM = 1e-12
 
 
 class EncodedScene(NamedTuple):
@@ -88,7 +87,7 @@ class SceneEncoder(nn.Module):
         if not skip_padding:
             return Layout(referents, slots), partial(_attend_on_grid, mask, heads)
         layout = Layout(referents, slots, mask.flatten().nonzero()[:, 0]).with_spare_rows()
-        rows = layout.spread(mask.flatten().cumsum(0).view_as(mask) - 1)
+        rows = layout.spread(packed_rows(mask))
         return layout, partial(_attend_in_pairs, Pairs(rows, layout.spread(mask), len(rows), heads))
 
     def _embed_contents(self, features: dict[str, Tensor]) -> Tensor:
@@ -126,9 +125,7 @@ class SceneEncoder(nn.Module):
         return sum(projections[1:], start=projections[0])
 
     def _project_block(self, name: str, block: Tensor) -> Tensor:
-        block = block.to(self.roles.dtype)
-        norms = torch.linalg.vector_norm(block, dim=-1, keepdim=True).clamp(min=_SMALLEST_NORM)
-        block = block * (self.config.feature_scale / norms)
+        block = self.config.feature_scale * normalize(block.to(self.roles.dtype), dim=-1)
         if name in FROM_BACKBONE or name in LABELS:
             block = dropout(block, self.config.visual_dropout or 0, self.training)
         return linear(block, self.inputs[name])
