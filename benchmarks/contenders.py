@@ -152,7 +152,7 @@ class Plain(Contender):
         return self.speaker.encode(batch.features)
 
     def step(self, loss: str, batch: Batch) -> None:
-        with patch.object(products, "_ONEDNN_IS_FASTER", False):  # It borrows refgen's layers, but not their speed.
+        with patch.object(products, "ONEDNN_IS_FASTER", False):  # It borrows refgen's layers, but not their speed.
             update(self.optimizer, self.loss(loss, batch))
 
     def loss(self, loss: str, batch: Batch) -> Tensor:

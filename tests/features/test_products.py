@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason
 
 @pytest.fixture(autouse=True)
 def through_onednn(monkeypatch):
-    monkeypatch.setattr(products, "_ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr(products, "ONEDNN_IS_FASTER", True)
     monkeypatch.setattr(products, "_FEWEST_MULTIPLICATIONS", 1)
     torch.manual_seed(0)
 

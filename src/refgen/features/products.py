@@ -11,7 +11,7 @@ from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 # The CPU's name decides and not a timing, so that a resumed run rounds as it did before.
 _CPU: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-_ONEDNN_IS_FASTER = "AMD" in _CPU.get("cpu_name", "") and _CPU.get("avx512_f") and torch.backends.mkldnn.is_available()
+ONEDNN_IS_FASTER = "AMD" in _CPU.get("cpu_name", "") and _CPU.get("avx512_f") and torch.backends.mkldnn.is_available()
 _FEWEST_MULTIPLICATIONS = 2**21
 """A smaller product takes less time than oneDNN needs to start one."""
 
@@ -19,7 +19,7 @@ _FEWEST_MULTIPLICATIONS = 2**21
 def uses_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     """Say whether large products of this type now go to oneDNN in place of MKL."""
     is_float32_on_cpu = device.type == "cpu" and dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return bool(_ONEDNN_IS_FASTER) and is_float32_on_cpu and not torch.compiler.is_compiling()
+    return bool(ONEDNN_IS_FASTER) and is_float32_on_cpu and not torch.compiler.is_compiling()
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 from refgen.batches.blocks import PIXELS
 from refgen.batches.pixels import unpack_photos
 from refgen.errors import explain_errors, require
+from refgen.features.attention import speed_up_attention
 from refgen.features.hub import load_config, load_whole
 from refgen.features.model_files import base_of, model_digest
 from refgen.features.products import speed_up_linear_layers
@@ -77,7 +78,9 @@ class GeneralSpeaker(Speaker[PretrainedConfig]):
             checkpoint_layers(self.model)
         keep_frozen_out_of_checkpoints(self, "model", fingerprint)
         self.train()
-        if self.model.config.model_type not in TESTED_FAMILIES:
+        if self.model.config.model_type in TESTED_FAMILIES:
+            speed_up_attention(self.model)  # Some other families act on the name of their attention.
+        else:
             probe(self)
 
     def _load_model(self) -> Any:

@@ -13,6 +13,7 @@ from torchvision.ops import roi_align
 
 from refgen.data.records import Box
 from refgen.errors import require
+from refgen.features.attention import speed_up_attention
 from refgen.features.backbones import Embedded
 from refgen.features.cache import PATCHES, REGION_PATCHES
 from refgen.features.drawing import draw_box
@@ -50,6 +51,7 @@ class VisionLanguageNetwork(TorchBackbone):
         vision_config = model.config.vision_config
         side = vision_config.image_size
         require(size in (None, side), f"--size is {size}, and {name} only sees at {side} pixels. Leave it out.")
+        speed_up_attention(model)
         self._family = FAMILIES[model.config.model_type](model).float().eval()
         self._red_box = BackboneName.parse(name).red_box
         across = side // vision_config.patch_size // self._family.merge
