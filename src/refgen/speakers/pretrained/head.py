@@ -6,9 +6,10 @@ from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
+from refgen.features.products import linear
 from refgen.speakers.precision import full_precision, no_autocast
 from refgen.speakers.pretrained.subwords import Subwords
 from refgen.speakers.unrolling import RowFunction, Scored
