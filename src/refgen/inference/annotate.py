@@ -31,6 +31,8 @@ from refgen.locks import locked, require_held
 log = logging.getLogger(__name__)
 
 _PARTS = "parts"
+JOURNALS = Path(_PARTS, "replies")
+"""Where in the output a served speaker keeps its replies, until the job is finished."""
 _PHOTOS_PER_BATCH = 16
 _PIXELS_PER_BATCH = 100_000_000
 _BOXES = "boxes"

@@ -285,3 +285,16 @@ def test_an_address_with_a_secret_or_no_scheme_is_refused(cli, server):
     for url in (server.url.replace("//", "//me:secret@"), f"{server.url}?key=secret", server.url[7:]):
         assert "secret" not in cli.refuses(*ONE_BOX, "--base-url", url)
     assert not server.asked
+
+
+def test_a_stopped_annotate_does_not_ask_again_about_its_unfinished_batch(cli, server):
+    Path("plain.csv").write_text("\n".join(["image,x,y,w,h", *(f"{name},{x},{y},15,30" for name, x, y in BOXES)]))
+    models = ["--speaker=openai:m", "--listener=support.annotation.Painter", "--plugins=support.annotation"]
+    command = ["annotate", "plain.csv", "--out=out", *models, "--detector=none", "--requests=1"]
+    command += ["--base-url", server.url]
+    server.respond = lambda asked: failed(400) if len(server.asked) == 6 else where(asked)
+    assert "the same command continues" in cli.refuses(*command)
+    cli(*command)
+    assert len(server.asked) == len(BOXES) + 1
+    assert len(lines_of("out/expressions.jsonl")) == len(BOXES)
+    assert not list(Path("out").rglob("*.journal"))

@@ -96,12 +96,13 @@ def run(arguments: Namespace) -> None:
 
 def _load_speaker(name: str, arguments: Namespace) -> "Describer":
     from refgen import load
+    from refgen.inference.annotate import JOURNALS
 
     if served := served_options.served_model(name, arguments):
         from refgen.inference.served.describing import ServedDescriber  # imports openai
 
         served_options.refuse_local_flags({"--count": arguments.count != 1, "--weights": arguments.weights})
-        return ServedDescriber(served)
+        return ServedDescriber(served, arguments.out / JOURNALS)
     return load(name, device=arguments.device, weights=arguments.weights, prompt=arguments.prompt)
 
 

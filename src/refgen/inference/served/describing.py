@@ -11,8 +11,9 @@ from refgen.data.bad_rows import BadRows
 from refgen.data.photos import check_photo, read_photo
 from refgen.data.readers.queries import read_queries
 from refgen.decoding.steering import Steering
-from refgen.errors import RefgenError, require
+from refgen.errors import RefgenError, file_errors, require
 from refgen.features.backbones import photo_key
+from refgen.files import digest
 from refgen.inference.bulk import list_left_out, only_writer_of
 from refgen.inference.bulk_output import WRITERS
 from refgen.inference.describe import Describer, Expression, Request
@@ -21,10 +22,16 @@ from refgen.inference.served.model import ServedModel
 
 
 class ServedDescriber(Describer):
-    """A served model, ready to describe new photos. It gives one expression for a box, whose probability is NaN."""
+    """A served model, ready to describe new photos. It gives one expression for a box, whose probability is NaN.
 
-    def __init__(self, model: ServedModel) -> None:
+    Args:
+        model: The server and its model.
+        journals: A folder that keeps the replies of each call, so that the same call after a kill asks only the rest.
+    """
+
+    def __init__(self, model: ServedModel, journals: Path | None = None) -> None:
         self._served = model
+        self._journals = journals
         self.reranker = None
         self.looks = None
         self.detector = None
@@ -57,13 +64,22 @@ class ServedDescriber(Describer):
         """Give each box one expression, whatever `best` and `beam` are. It is empty if the answer has a fault."""
         require(steering == Steering(), f"{self._served.name} is a served model, whose search cannot be steered.")
         by_photo = []
-        for index, request in enumerate(requests):
-            by_photo.append([Question(str(index), request.image.copy, box) for box in request.boxes])
+        for request in requests:
+            content = digest(request.image.tobytes(), repr(request.image.size))
+            by_photo.append([Question(content, request.image.copy, box) for box in request.boxes])
         questions = [question for photo in by_photo for question in photo]
-        answers = [reply.answer for reply in ask_all(self._served, questions, ReplyJournal())]
+        answers = [reply.answer for reply in ask_all(self._served, questions, self._journal(questions))]
         report_answers(answers)
         remaining = (Expression(answer.expression, math.nan) for answer in answers)
         return [[[next(remaining)] for _ in photo] for photo in by_photo]
+
+    def _journal(self, questions: Sequence[Question]) -> ReplyJournal:
+        if not self._journals:
+            return ReplyJournal()
+        with file_errors("write", self._journals):
+            self._journals.mkdir(parents=True, exist_ok=True)
+        name = digest(self.identity, *(question.key for question in questions))
+        return ReplyJournal(self._journals / f"{name}.journal")
 
 
 def describe_served_file(
