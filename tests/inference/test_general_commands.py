@@ -294,6 +294,9 @@ def test_the_cached_engine_stores_only_the_grid_that_it_reads(cli, root, adapted
     assert "Training will need about" in cli("pipeline", "vlm", "--data", data, "--root", tmp_path, *flags).err
     assert FeatureCache.open(Dataset.open(data), "base").block("patches").values.shape[1] == 4
     cli("extract", data, "--backbone", adapted / "base", "--name=whole")
+    transformer = ["train", "transformer", "--data", data, "--backbone=base", "--out", tmp_path / "transformer"]
+    assert "only the 2×2 patches" in cli.refuses(*transformer)
+    cli(*transformer, "--speaker.patches=true", "--data.min_count=1", *SHORT)
     seed_run = tmp_path / "runs/data/base/vlm"
     cli("train", "scst", "--init_from", seed_run, "--backbone=whole", "--out", tmp_path / "scst", *SHORT)
 

@@ -312,6 +312,18 @@ def test_other_picture_settings_are_refused(saved, features, tmp_path, change):
         tuned(str(model)).load_state_dict(state)
 
 
+def test_another_configuration_is_refused_and_another_layout_of_its_file_is_not(saved, features, tmp_path):
+    model = shutil.copytree(saved("gemma3"), tmp_path / "model")
+    state = tuned(str(model)).state_dict()
+    settings = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(settings | {"transformers_version": "5.0.0"}))
+    tuned(str(model)).load_state_dict(state)
+    settings["text_config"]["rms_norm_eps"] = 0.1
+    (model / "config.json").write_text(json.dumps(settings))
+    with pytest.raises(RefgenError, match="other weights, configuration"):
+        tuned(str(model)).load_state_dict(state)
+
+
 def test_weights_load_under_another_way_of_showing(saved):
     first, second = (tuned(saved("gemma3"), suffix) for suffix in ("+box", "+crop"))
     assert first.frozen_digest.equal(second.frozen_digest)

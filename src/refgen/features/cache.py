@@ -24,6 +24,8 @@ PATCHES = "patches"
 """The block of each image's patch tokens, `[images, grid², channels]`, if the backbone gave any."""
 REGION_PATCHES = "region_patches"
 """The block of each referred object's tokens, `[regions, tokens, channels]`, if the backbone gave any."""
+PHOTO_GRID = 2
+"""How many tokens across the pretrained speaker sees of a whole photo, and so all that a cache need store for it."""
 INDEX = np.dtype([("id", "<i8"), ("key", "S16")])
 """One entry per row of a block: the image's or object's id, and the digest of what the backbone saw."""
 SUPERSEDED = ".was-"

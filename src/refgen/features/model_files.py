@@ -1,6 +1,7 @@
 """Finds the files of a Hugging Face model or adapter, and identifies a model by them without loading it."""
 
 import hashlib
+import json
 from functools import cache
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def base_of(source: BackboneName | str) -> BackboneName | None:
 
 
 def model_digest(source: BackboneName | str) -> str:
-    """Digest the files of a model's weights, or of an adapter's and its base model's."""
+    """Digest a model's configuration and weights, or those of an adapter and its base model."""
     if base := base_of(source):
         settings_file = _require_file(source, ADAPTER_CONFIG)
         settings = parse_json(read_bytes(settings_file), settings_file)
@@ -85,7 +86,15 @@ def model_digest(source: BackboneName | str) -> str:
     if index:
         content = check_schema(parse_json(read_bytes(index), index), dict, index)
         file_names = sorted(set(check_schema(content.get("weight_map"), dict[str, str], index).values()))
-    return digest(*(_file_digest(_require_file(source, file_name)) for file_name in file_names))
+    weights = (_file_digest(_require_file(source, file_name)) for file_name in file_names)
+    return digest(_config_digest(_require_file(source, "config.json")), *weights)
+
+
+def _config_digest(file: Path) -> str:
+    """Digest the settings of a model, such as its rotary base, whatever their layout and whoever saved them."""
+    settings = check_schema(parse_json(read_bytes(file), file), dict, file)
+    settings.pop("transformers_version", None)
+    return digest(json.dumps(settings, sort_keys=True))
 
 
 def _require_file(source: BackboneName | str, file_name: str) -> Path:

@@ -10,7 +10,7 @@ from refgen.config.plugins import load_plugins
 from refgen.data.dataset import Dataset
 from refgen.data.official import obtain, photos_for
 from refgen.features.backbones import DEFAULT_BACKBONE
-from refgen.features.cache import FeatureCache, cache_folder, folder_name, superseded
+from refgen.features.cache import PHOTO_GRID, FeatureCache, cache_folder, folder_name, superseded
 from refgen.features.choice import fetch_backbone
 from refgen.features.extract import extract, extract_shard, is_extracted
 from refgen.features.freshness import photos_changed
@@ -184,6 +184,5 @@ class Extraction(Job):
         if not self.for_pretrained or FeatureCache.is_finished(folder) or superseded(folder):
             return None
         from refgen.features.hub import reads_photos  # imports timm
-        from refgen.speakers.pretrained.speaker import PHOTO_GRID
 
         return None if reads_photos(BackboneName.parse(self.backbone), self.weights) else PHOTO_GRID

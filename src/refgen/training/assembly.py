@@ -17,7 +17,7 @@ from refgen.config.flags import as_text
 from refgen.data.dataset import Dataset
 from refgen.decoding.steering import Steering
 from refgen.errors import require
-from refgen.features.cache import PATCHES, FeatureCache
+from refgen.features.cache import PATCHES, PHOTO_GRID, REGION_PATCHES, FeatureCache, folder_name
 from refgen.features.extract import extract, is_extracted
 from refgen.features.freshness import require_fresh
 from refgen.features.names import LABELS, BackboneName
@@ -169,6 +169,8 @@ def _complete_speaker_config(experiment: Experiment, seed_card: dict[str, Any]) 
     patches = config.patches
     if patches is None:
         patches = "patches" in seed_card["widths"] if has_seed_features else cache.has(PATCHES)
+        if config.kind == "transformer" and not has_seed_features and not experiment.run.last.exists():
+            _require_own_patches(dataset, cache)
     config = replace(config, patches=patches, labels=labels)
     config = speaker_class(config.kind).for_features(config, cache, seed_card)
 
@@ -176,6 +178,17 @@ def _complete_speaker_config(experiment: Experiment, seed_card: dict[str, Any]) 
     if not experiment.run.last.exists():
         require_source(cache, experiment.data.backbone, dataset, check_weights=not has_seed_features)
     return config
+
+
+def _require_own_patches(dataset: Dataset, cache: FeatureCache) -> None:
+    """Refuse the few patches that were kept for the pretrained speaker, unless a `--name` has asked for this cache."""
+    is_for_pretrained = cache.has(REGION_PATCHES) and cache.grid == PHOTO_GRID
+    require(
+        not is_for_pretrained or cache.path.name != folder_name(cache.backbone),
+        f"{cache.path} keeps only the {PHOTO_GRID}×{PHOTO_GRID} patches that the pretrained speaker reads. For all of "
+        f"them, run refgen extract {dataset.path} --backbone {cache.backbone} --name NEW, and train with "
+        "--data.backbone NEW. To train on these, add --speaker.patches true.",
+    )
 
 
 def _load_data(experiment: Experiment, config: SpeakerConfig, seed_card: dict[str, Any]) -> ReferentData:

@@ -79,8 +79,8 @@ def _leave_out_frozen(speaker: Any, state: dict[str, Tensor], prefix: str, _: An
 def _require_same_frozen(speaker: Any, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     require(
         state[f"{prefix}frozen_digest"].cpu().equal(speaker.frozen_digest.cpu()),
-        f"{speaker.config.model} holds other weights, tokens, chat template or picture settings than this speaker was "
-        "tuned on. Restore them, or give their folder as --weights (to train: --speaker.model).",
+        f"{speaker.config.model} holds other weights, configuration, tokens, chat template or picture settings than "
+        "this speaker was tuned on. Restore them, or give their folder as --weights (to train: --speaker.model).",
     )
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from refgen.batches import blocks
 from refgen.errors import require
 from refgen.features.backbones import DEFAULT_VISION_LANGUAGE_MODEL
-from refgen.features.cache import PATCHES, REGION_PATCHES, FeatureCache
+from refgen.features.cache import PATCHES, PHOTO_GRID, REGION_PATCHES, FeatureCache
 from refgen.features.choice import pixel_backbone
 from refgen.features.hub import is_vision_language, load_config, pinned, reads_photos
 from refgen.features.names import GENERAL, RED_BOX, BackboneName
@@ -30,8 +30,6 @@ from refgen.speakers.unrolling import Unrolling
 from refgen.text import Vocabulary
 
 REGION_PROMPT = "Which one?"
-PHOTO_GRID = 2
-"""How many tokens across the speaker sees of the whole photo, and so all that a feature cache need store."""
 
 
 class PretrainedSpeaker(Speaker[PretrainedConfig]):
