@@ -129,16 +129,21 @@ def test_a_step_reads_no_value_back_and_runs_in_mixed_precision(data, make):
     assert all(p.grad.shape == p.shape for p in strategy.parameters() if p.requires_grad)
 
 
-def test_the_reader_gives_the_same_with_shared_prefixes_as_with_fixed_shapes(data):
+@pytest.mark.parametrize("read", ["every text", "one text", "no text"])
+def test_the_reader_has_the_states_and_gradients_of_torchs_lstm(data, read):
     strategy, batch = bound(Listening(), data)
-    reader, embedding, tokens = (
-        strategy.speaker.listener.reader,
-        strategy.speaker.decoder.embedding,
-        batch.targets.flatten(0, 1),
-    )
-    torch.testing.assert_close(
-        reader.encode(embedding, tokens), reader.fixed_shapes(embedding, tokens, continues(tokens).sum(-1))
-    )
+    reader = strategy.speaker.listener.reader
+    embedding = strategy.speaker.decoder.embedding
+    tokens = batch.targets.flatten(0, 1)
+    ours = reader.encode(embedding, tokens)
+    torchs = reader.fixed_shapes(embedding, tokens, continues(tokens).sum(-1))
+    torch.testing.assert_close(ours, torchs)
+
+    d_states = torch.randn_like(ours)
+    d_states[{"every text": len(tokens), "one text": 1, "no text": 0}[read] :] = 0
+    weights = [embedding.weight, *reader.parameters()]
+    torch.testing.assert_close(*(torch.autograd.grad(states, weights, d_states) for states in (ours, torchs)))
+    assert not reader.encode(embedding, torch.zeros_like(tokens)).any()
 
 
 def test_the_reinforcer_learns_first_and_is_then_frozen(data):
