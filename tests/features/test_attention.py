@@ -36,6 +36,15 @@ def test_attention_equals_its_definition(length, key_heads, hidden):
     torch.testing.assert_close(attended.double(), expected, atol=0.02, rtol=0.01)
 
 
+def test_a_model_with_a_part_that_has_no_fused_attention_is_left_alone(monkeypatch):
+    monkeypatch.setattr(attention, "ONEDNN_IS_FASTER", True)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1}
+    text = hf.GptOssConfig(vocab_size=9, num_local_experts=2, num_key_value_heads=2, **sizes)
+    model = hf.InternVLModel(hf.InternVLConfig(vision_config=sizes, text_config=text))
+    speed_up_attention(model)
+    assert model.config.text_config._attn_implementation == "eager"
+
+
 def test_a_padded_language_model_keeps_its_outputs_and_gradients(monkeypatch):
     monkeypatch.setattr(attention, "ONEDNN_IS_FASTER", True)
     torch.manual_seed(0)

@@ -316,6 +316,7 @@ def test_another_configuration_is_refused_and_another_layout_of_its_file_is_not(
     model = shutil.copytree(saved("gemma3"), tmp_path / "model")
     state = tuned(str(model)).state_dict()
     settings = json.loads((model / "config.json").read_text())
+    settings["text_config"]["_name_or_path"] = "where/it/was"  # An export leaves this out.
     (model / "config.json").write_text(json.dumps(settings | {"transformers_version": "5.0.0"}))
     tuned(str(model)).load_state_dict(state)
     settings["text_config"]["rms_norm_eps"] = 0.1

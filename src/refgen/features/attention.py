@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from refgen.features.products import ONEDNN_IS_FASTER
 
 _NAME = "refgen_sdpa"
-_FEWEST_SCORES = 2**15
-"""A head with fewer pairs of a query and a key is done before oneDNN has started its two products."""
+_SCORES_OF_A_HEAD = range(2**15, 2**22)
+"""With fewer pairs of a query and a key, oneDNN takes too long to start. More do not fit into the processor's cache."""
 
 
 def speed_up_attention(model: Any) -> None:
@@ -20,7 +20,8 @@ def speed_up_attention(model: Any) -> None:
     from transformers import AttentionInterface, AttentionMaskInterface
     from transformers.masking_utils import sdpa_mask
 
-    if ONEDNN_IS_FASTER and model.config._attn_implementation == "sdpa":
+    parts = [model.config, *(getattr(model.config, name) for name in model.config.sub_configs)]
+    if ONEDNN_IS_FASTER and all(part._attn_implementation == "sdpa" for part in parts):
         AttentionInterface.register(_NAME, attend)
         AttentionMaskInterface.register(_NAME, sdpa_mask)
         model.set_attn_implementation(_NAME)
@@ -42,7 +43,7 @@ def attend(
     has_extras = attention_mask is not None or options.get("position_bias") is not None or options.get("dropout")
     sees_all = not is_causal and not has_extras and queries.shape[1] == keys.shape[1]
     is_frozen = not any(tensor.requires_grad for tensor in (queries, keys, values))
-    if sees_all and is_frozen and queries.shape[2] * keys.shape[2] >= _FEWEST_SCORES:
+    if sees_all and is_frozen and queries.shape[2] * keys.shape[2] in _SCORES_OF_A_HEAD:
         return _head_by_head(queries, keys, values, options.get("scaling")), None
 
     if attention_mask is not None and attention_mask.is_floating_point():
@@ -56,7 +57,7 @@ def attend(
 def _head_by_head(queries: Tensor, keys: Tensor, values: Tensor, scaling: float | None) -> Tensor:
     """Attend as a vision tower does, from `[batch, heads, length, head_size]` to `[batch, length, heads, head_size]`.
 
-    One head's scores fit into the processor's cache.
+    The scores are rounded to bfloat16 before the softmax, as in `transformers`' eager attention.
     """
     scaled = queries * (scaling or queries.shape[-1] ** -0.5)
     by_head = (tensor.flatten(0, 1).to(values.dtype).contiguous() for tensor in (scaled, keys, values))

@@ -4,6 +4,7 @@ import hashlib
 import json
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from refgen.errors import RefgenError, explain_errors, file_errors, require
 from refgen.features.names import ADAPTER_CONFIG, BackboneName, Kind
@@ -92,9 +93,18 @@ def model_digest(source: BackboneName | str) -> str:
 
 def _config_digest(file: Path) -> str:
     """Digest the settings of a model, such as its rotary base, whatever their layout and whoever saved them."""
-    settings = check_schema(parse_json(read_bytes(file), file), dict, file)
+    settings = settings_without_paths(file)
     settings.pop("transformers_version", None)
     return digest(json.dumps(settings, sort_keys=True))
+
+
+def settings_without_paths(file: Path) -> dict[str, Any]:
+    """Read a model's JSON file, without the paths that transformers notes of where it was loaded."""
+
+    def without_paths(settings: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in settings.items() if not key.endswith(("name_or_path", "_file"))}
+
+    return check_schema(parse_json(read_bytes(file), file, object_hook=without_paths), dict, file)
 
 
 def _require_file(source: BackboneName | str, file_name: str) -> Path:

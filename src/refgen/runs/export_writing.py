@@ -11,10 +11,10 @@ from torch import Tensor
 
 from refgen import __version__
 from refgen.errors import require
-from refgen.features.model_files import base_of
+from refgen.features.model_files import base_of, settings_without_paths
 from refgen.features.names import ADAPTER_CONFIG, BackboneName
 from refgen.features.networks import create_network
-from refgen.files import atomic_folder, is_vacant, parse_json, read_bytes, write_json, write_text
+from refgen.files import atomic_folder, is_vacant, write_json, write_text
 from refgen.runs.checkpoint import Model
 from refgen.runs.export import bundled_weights
 from refgen.runs.export_adapter import write_adapter
@@ -117,9 +117,5 @@ def _copy_model(source: Path, target: Path) -> None:
 
 
 def _copy_settings(file: Path, target: Path, **added: str) -> None:
-    """Copy a JSON file into the folder `target`, without the paths that transformers notes of where it was loaded."""
-    write_json(target / file.name, parse_json(read_bytes(file), file, object_hook=_without_paths) | added)
-
-
-def _without_paths(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if not key.endswith(("name_or_path", "_file"))}
+    """Copy a JSON file into the folder `target`, without its paths."""
+    write_json(target / file.name, settings_without_paths(file) | added)

@@ -287,14 +287,28 @@ def test_an_address_with_a_secret_or_no_scheme_is_refused(cli, server):
     assert not server.asked
 
 
-def test_a_stopped_annotate_does_not_ask_again_about_its_unfinished_batch(cli, server):
+@pytest.fixture
+def annotate(server):
     Path("plain.csv").write_text("\n".join(["image,x,y,w,h", *(f"{name},{x},{y},15,30" for name, x, y in BOXES)]))
     models = ["--speaker=openai:m", "--listener=support.annotation.Painter", "--plugins=support.annotation"]
-    command = ["annotate", "plain.csv", "--out=out", *models, "--detector=none", "--requests=1"]
-    command += ["--base-url", server.url]
+    return ["annotate", "plain.csv", "--out=out", *models, "--detector=none", "--requests=1", "--base-url", server.url]
+
+
+def test_a_stopped_annotate_does_not_ask_again_about_its_unfinished_batch(cli, server, annotate):
     server.respond = lambda asked: failed(400) if len(server.asked) == 6 else where(asked)
-    assert "the same command continues" in cli.refuses(*command)
-    cli(*command)
+    assert "the same command continues" in cli.refuses(*annotate)
+    cli(*annotate)
     assert len(server.asked) == len(BOXES) + 1
     assert len(lines_of("out/expressions.jsonl")) == len(BOXES)
     assert not list(Path("out").rglob("*.journal"))
+
+
+def test_a_stopped_annotate_refuses_another_model_for_its_next_batch(cli, server, annotate, monkeypatch):
+    monkeypatch.setattr("refgen.inference.annotate._PHOTOS_PER_BATCH", 2)
+    server.respond = lambda asked: failed(400) if len(server.asked) == 7 else where(asked)
+    cli.refuses(*annotate)
+    server.respond = lambda _: said("Other words.", model="stand-in-2")
+    assert "now answers as 'stand-in-2'" in cli.refuses(*annotate)
+    server.respond = where
+    cli(*annotate)
+    assert "other words" not in Path("out/expressions.jsonl").read_text().lower()

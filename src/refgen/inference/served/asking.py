@@ -85,7 +85,7 @@ def ask_all(model: ServedModel, questions: Sequence[Question], journal: ReplyJou
     if answered:
         log.info("Resuming: %d of %d boxes are answered.", answered, len(distinct))
 
-    earlier_models = _models(journal.replies.values())
+    earlier_models = models_of(journal.replies.values())
     failures: list[RefgenError] = []
 
     def ask(question: Question) -> bool:
@@ -117,12 +117,12 @@ def ask_all(model: ServedModel, questions: Sequence[Question], journal: ReplyJou
     if failures:
         raise failures[0]
     replies = [journal.replies[key] for key in keys]
-    if len(models := _models(replies)) > 1:
+    if len(models := models_of(replies)) > 1:
         log.warning("The answers come from %d models, as the server names them: %s.", len(models), models)
     return replies
 
 
-def _models(replies: Iterable[Reply]) -> list[str]:
+def models_of(replies: Iterable[Reply]) -> list[str]:
     """List the server's names for the models that gave some replies."""
     return sorted({reply.model for reply in replies if reply.model})
 

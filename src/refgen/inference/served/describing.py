@@ -17,8 +17,11 @@ from refgen.files import digest
 from refgen.inference.bulk import list_left_out, only_writer_of
 from refgen.inference.bulk_output import WRITERS
 from refgen.inference.describe import Describer, Expression, Request
-from refgen.inference.served.asking import Question, ReplyJournal, ask_all, report_answers, write_replies
+from refgen.inference.served.asking import Question, ReplyJournal, ask_all, models_of, report_answers, write_replies
+from refgen.inference.served.client import Reply
 from refgen.inference.served.model import ServedModel
+
+_MODELS = "models.journal"
 
 
 class ServedDescriber(Describer):
@@ -32,6 +35,7 @@ class ServedDescriber(Describer):
     def __init__(self, model: ServedModel, journals: Path | None = None) -> None:
         self._served = model
         self._journals = journals
+        self._earlier_models = sorted(ReplyJournal(journals / _MODELS).replies) if journals else []
         self.reranker = None
         self.looks = None
         self.detector = None
@@ -68,18 +72,34 @@ class ServedDescriber(Describer):
             content = digest(request.image.tobytes(), repr(request.image.size))
             by_photo.append([Question(content, request.image.copy, box) for box in request.boxes])
         questions = [question for photo in by_photo for question in photo]
-        answers = [reply.answer for reply in ask_all(self._served, questions, self._journal(questions))]
+        answers = [reply.answer for reply in self._ask(questions)]
         report_answers(answers)
         remaining = (Expression(answer.expression, math.nan) for answer in answers)
         return [[[next(remaining)] for _ in photo] for photo in by_photo]
 
-    def _journal(self, questions: Sequence[Question]) -> ReplyJournal:
+    def _ask(self, questions: Sequence[Question]) -> list[Reply]:
+        """Ask what the journal of these questions lacks, and refuse another model than a stopped job began with."""
         if not self._journals:
-            return ReplyJournal()
+            return ask_all(self._served, questions, ReplyJournal())
         with file_errors("write", self._journals):
             self._journals.mkdir(parents=True, exist_ok=True)
         name = digest(self.identity, *(question.key for question in questions))
-        return ReplyJournal(self._journals / f"{name}.journal")
+        journal = ReplyJournal(self._journals / f"{name}.journal")
+        replies = ask_all(self._served, questions, journal)
+
+        models = models_of(replies)
+        if self._earlier_models and (others := sorted(set(models) - set(self._earlier_models))):
+            journal.delete()
+            raise RefgenError(
+                f"{self._served.base_url} now answers as {others[0]!r}, and this job began with "
+                f"{self._earlier_models}. Serve that model again, or give --out a new folder."
+            )
+        # A job's first reply from each model is kept for that check.
+        examples = ReplyJournal(self._journals / _MODELS)
+        for reply in replies:
+            if reply.model and reply.model not in examples.replies:
+                examples.add(reply.model, reply)
+        return replies
 
 
 def describe_served_file(
