@@ -14,5 +14,5 @@ speakers:
     optimizer: {lr: 2.0e-4, beta2: 0.98, warmup_steps: 0.05, cosine: true}
     trainer: {max_epochs: 3}
   pretrained:
-    optimizer: {lr: 1.0e-4, beta2: 0.98, warmup_steps: 0.05, cosine: true}
+    optimizer: {lr: 4.0e-4, beta2: 0.98, warmup_steps: 0.05, cosine: true}
     trainer: {max_epochs: 1}

@@ -20,5 +20,5 @@ speakers:
   pretrained:
     strategy:
       init_args: {search: beam}
-    optimizer: {lr: 1.0e-4, beta2: 0.98, warmup_steps: 0.05, cosine: true}
+    optimizer: {lr: 4.0e-4, beta2: 0.98, warmup_steps: 0.05, cosine: true}
     trainer: {max_epochs: 1}
