@@ -71,6 +71,21 @@ def test_a_resumed_training_is_the_same_run_and_holds_every_step_once(cli, on_to
 
 
 @pytest.mark.system
+def test_starts_within_one_second_leave_one_folder_to_sync(cli, on_toy, tmp_path, monkeypatch):
+    monkeypatch.setattr("wandb.Settings.timespec", property(lambda _: "20270101_000000"))
+    run = Run(tmp_path / "run")
+    command = ["train", "mle", *on_toy, *SHORT, "--wandb.mode=offline", "--out", run.path]
+    for step in (1, 3):
+        with signalled(step, signal.SIGTERM):
+            assert cli.run(*command).code == 143
+    cli(*command)
+    (logged,) = offline_runs(run)
+    assert logged.folder.name.startswith("offline-run-20270101_000000-")
+    assert_holds_the_metrics(logged, run)
+    assert len(list((run.path / "wandb" / "superseded").iterdir())) == 2
+
+
+@pytest.mark.system
 def test_resuming_online_logs_each_step_once_also_from_an_earlier_checkpoint(cli, on_toy, tmp_path):
     run, online = Run(tmp_path / "run"), Online()
     command = ["train", "mle", *on_toy, *SHORT, "--trainer.max_epochs=3", "--trainer.log_every_n_steps=1"]

@@ -202,8 +202,9 @@ def _client_settings() -> dict[str, Any]:
 
 def _set_aside_superseded(offline_folders: Sequence[Path], wandb_run: Any) -> None:
     """Move a run's earlier offline folders away. Syncing one would replace the new one, which holds everything."""
+    current = Path(wandb_run.dir).parent
     for folder in offline_folders:
-        if folder.name.endswith(f"-{wandb_run.id}") and folder.name not in wandb_run.dir:
+        if folder.name != current.name and (folder / f"run-{wandb_run.id}.wandb").exists():
             superseded = folder.parent / "superseded"
             superseded.mkdir(exist_ok=True)
             folder.rename(superseded / folder.name)
