@@ -309,6 +309,7 @@ def test_a_stopped_annotate_refuses_another_model_for_its_next_batch(cli, server
     cli.refuses(*annotate)
     server.respond = lambda _: said("Other words.", model="stand-in-2")
     assert "now answers as 'stand-in-2'" in cli.refuses(*annotate)
+    assert len(server.asked) == 8
     server.respond = where
     cli(*annotate)
     assert "other words" not in Path("out/expressions.jsonl").read_text().lower()

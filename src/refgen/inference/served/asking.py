@@ -76,8 +76,13 @@ class ReplyJournal:
             self.path.unlink(missing_ok=True)
 
 
-def ask_all(model: ServedModel, questions: Sequence[Question], journal: ReplyJournal) -> list[Reply]:
-    """Return the reply to each question, in their order. No question is asked whose reply `journal` has."""
+def ask_all(
+    model: ServedModel, questions: Sequence[Question], journal: ReplyJournal, job_models: Sequence[str] = ()
+) -> list[Reply]:
+    """Return the reply to each question, in their order. No question is asked whose reply `journal` has.
+
+    A reply from another model than the job began with is refused. `job_models` names those of its other journals.
+    """
     keys = [question.key for question in questions]
     distinct = dict(zip(keys, questions, strict=True))
     unasked = [question for key, question in distinct.items() if key not in journal.replies]
@@ -85,7 +90,8 @@ def ask_all(model: ServedModel, questions: Sequence[Question], journal: ReplyJou
     if answered:
         log.info("Resuming: %d of %d boxes are answered.", answered, len(distinct))
 
-    earlier_models = models_of(journal.replies.values())
+    earlier_models = sorted({*job_models, *models_of(journal.replies.values())})
+    to_start_anew = "give --out a new folder" if job_models else f"delete {journal.path}"
     failures: list[RefgenError] = []
 
     def ask(question: Question) -> bool:
@@ -96,7 +102,7 @@ def ask_all(model: ServedModel, questions: Sequence[Question], journal: ReplyJou
             require(
                 not earlier_models or not reply.model or reply.model in earlier_models,
                 f"{model.base_url} now answers as {reply.model!r}, and this job began with {earlier_models}. "
-                f"Serve that model again, or delete {journal.path} to start anew.",
+                f"Serve that model again, or {to_start_anew} to start anew.",
             )
             journal.add(question.key, reply)
         except RefgenError as error:

@@ -17,7 +17,7 @@ from refgen.files import digest
 from refgen.inference.bulk import list_left_out, only_writer_of
 from refgen.inference.bulk_output import WRITERS
 from refgen.inference.describe import Describer, Expression, Request
-from refgen.inference.served.asking import Question, ReplyJournal, ask_all, models_of, report_answers, write_replies
+from refgen.inference.served.asking import Question, ReplyJournal, ask_all, report_answers, write_replies
 from refgen.inference.served.client import Reply
 from refgen.inference.served.model import ServedModel
 
@@ -35,7 +35,9 @@ class ServedDescriber(Describer):
     def __init__(self, model: ServedModel, journals: Path | None = None) -> None:
         self._served = model
         self._journals = journals
-        self._earlier_models = sorted(ReplyJournal(journals / _MODELS).replies) if journals else []
+        self._first_replies = ReplyJournal(journals / _MODELS if journals else None)
+        """The job's first reply from each model, by the server's name for that model."""
+        self._earlier_models = list(self._first_replies.replies)
         self.reranker = None
         self.looks = None
         self.detector = None
@@ -85,20 +87,10 @@ class ServedDescriber(Describer):
             self._journals.mkdir(parents=True, exist_ok=True)
         name = digest(self.identity, *(question.key for question in questions))
         journal = ReplyJournal(self._journals / f"{name}.journal")
-        replies = ask_all(self._served, questions, journal)
-
-        models = models_of(replies)
-        if self._earlier_models and (others := sorted(set(models) - set(self._earlier_models))):
-            journal.delete()
-            raise RefgenError(
-                f"{self._served.base_url} now answers as {others[0]!r}, and this job began with "
-                f"{self._earlier_models}. Serve that model again, or give --out a new folder."
-            )
-        # A job's first reply from each model is kept for that check.
-        examples = ReplyJournal(self._journals / _MODELS)
+        replies = ask_all(self._served, questions, journal, self._earlier_models)
         for reply in replies:
-            if reply.model and reply.model not in examples.replies:
-                examples.add(reply.model, reply)
+            if reply.model and reply.model not in self._first_replies.replies:
+                self._first_replies.add(reply.model, reply)
         return replies
 
 
