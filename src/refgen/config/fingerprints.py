@@ -24,7 +24,7 @@ from refgen.features.photo_keys import read_photo_keys
 from refgen.files import digest
 from refgen.identity import Identity, changed
 from refgen.runs.checkpoint import Model
-from refgen.runs.folder import MONITORED_REWARD, Run
+from refgen.runs.folder import Run
 from refgen.runs.listeners import ListenerKind, open_listener, part_names
 from refgen.runs.migration.results import complete_fingerprints
 
@@ -203,10 +203,9 @@ def differences(experiment: Experiment, wanted: Identity, with_budget: bool = Fa
 
 def _other_criterion(experiment: Experiment) -> list[str]:
     """Say so if the run's best checkpoint was chosen by another score than the experiment's would be."""
-    best_row = experiment.run.best_row()
-    if not best_row:
+    before = experiment.run.monitored()
+    if not before:
         return []
-    before = "reward" if f"val/{MONITORED_REWARD}" in best_row else "cider"
     now = "reward" if monitors_reward(experiment.validation.monitor, experiment.strategy) else "cider"
     return [] if before == now else [f"validation.monitor was {before} and is now {now}"]
 

@@ -6,7 +6,7 @@ from refgen.config.monitor import monitors_reward
 from refgen.errors import RefgenError
 from refgen.jobs.job import Job
 from refgen.jobs.training import StoredRun, Training
-from refgen.runs.folder import MONITORED_REWARD, Run
+from refgen.runs.folder import Run
 
 
 def require_one_criterion(trials: Iterable[Job]) -> None:
@@ -18,8 +18,7 @@ def require_one_criterion(trials: Iterable[Job]) -> None:
             continue
         if isinstance(trial, Training) and not trial.place.numbered and not trial.template.validation.monitor:
             run = Run(trial.out)
-            best_row = run.best_row() if run.exists else None
-            group = chosen_by_cider if best_row and f"val/{MONITORED_REWARD}" not in best_row else others
+            group = chosen_by_cider if run.exists and run.monitored() == "cider" else others
             group.append(trial)
     if not chosen_by_cider or not others:
         return

@@ -158,6 +158,13 @@ class Run:
         """Read the row of `metrics.csv` with the best validation score, which is empty if there is none."""
         return best_of(self.metrics())
 
+    def monitored(self) -> str | None:
+        """Name the `validation.monitor` that chose the best checkpoint: `reward` or `cider`. None before any."""
+        best_row = self.best_row()
+        if not best_row:
+            return None
+        return "reward" if f"val/{MONITORED_REWARD}" in best_row else "cider"
+
     def remove_partials(self) -> None:
         """Delete the half-written files that killed processes left in the run."""
         for folder in (self.path, *self.path.glob("*/")):
