@@ -14,7 +14,7 @@ from refgen.runs.folder import Run
 from refgen.strategies import DirectPreference, GroupBaseline, MeanBaseline, MinimumRisk, Reinforce, SelfCritical
 from refgen.text import PAD
 from support import QUIET, Given, gradient, tiny_speaker, world
-from support.cluster import as_rank, assert_same_run, finish, free_ports, start
+from support.cluster import assert_same_run, on_two_ranks
 from support.matrices import first_quick
 from support.workspace import STORED, move_in, train
 
@@ -296,8 +296,8 @@ def test_two_ranks_resume_exactly_without_the_weights_of_their_rewards(command):
         return command("critics.Eager+critics.Lazy+critics.LazyLayer", out, *flags), {}
 
     cases = {"whole": case("whole"), "begun": case("broken", "--trainer.max_epochs=1"), "resumed": case("broken")}
-    log, ports = Path("log").resolve(), free_ports(len(cases))
-    assert finish(*(start(as_rank, rank, cases, ports, Path.cwd(), log=log) for rank in range(2))) == [0, 0]
+    log = Path("log").resolve()
+    assert on_two_ranks(cases, Path.cwd(), log) == [0, 0], log.read_text()
     assert [torch.load(f"{name}.0.pt")["status"] for name in cases] == [0, 0, 0], log.read_text()
     assert_same_run(Run(Path("broken")), Run(Path("whole")))
     assert torch.equal(torch.load("resumed.0.pt")["weights"], torch.load("resumed.1.pt")["weights"])

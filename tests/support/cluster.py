@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -23,6 +23,7 @@ from refgen.strategies import Listening, SpeakerListenerReinforcer, Strategy
 from refgen.strategies.listening import NegativeBatch
 from refgen.training import datamodule
 from refgen.training.callbacks.checkpoints import Checkpoints
+from refgen.training.distributed.launch import reserved_port
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["refgen.jobs.pipeline", "torch._dynamo", "torch.distributed.optim"])
@@ -50,12 +51,10 @@ def assert_same_run(first, second):
     assert first.metrics_file.read_text() == second.metrics_file.read_text()
 
 
-def free_ports(count):
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [one.getsockname()[1] for one in sockets]
-    for one in sockets:
-        one.close()
-    return ports
+@contextmanager
+def reserved_ports(count):
+    with ExitStack() as stack:
+        yield [stack.enter_context(reserved_port()) for _ in range(count)]
 
 
 def outside_slurm(environment):
@@ -209,6 +208,12 @@ def as_rank(rank, cases, ports, folder):
             options.pop("stop_at", None)
         devices = [f"--trainer.devices={2 // nodes}", f"--trainer.num_nodes={nodes}"]
         observed([*command, *devices], folder / f"{name}.{rank}.pt", **options)
+
+
+def on_two_ranks(cases, folder, log, work=as_rank):
+    """Run every case on one pair of processes, and give their exit statuses."""
+    with reserved_ports(len(cases)) as ports:
+        return finish(*(start(work, rank, cases, ports, folder, log=log) for rank in range(2)))
 
 
 def as_rank_under_nccl(*arguments):

@@ -11,7 +11,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from support.cluster import free_ports, outside_slurm
+from support.cluster import outside_slurm, reserved_ports
 
 _PATH = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
 _PROGRAMS = ("munged", "slurmctld", "slurmd", "sbatch", "srun", "squeue", "scontrol", "scancel", "sinfo")
@@ -70,9 +70,9 @@ def job(number):
     return dict(re.findall(r"(\w+)=(\S*)", ask("scontrol", "--oneliner", "show", "job", number)))
 
 
-def _write_config(folder):
+def _write_config(folder, ports):
     host = socket.gethostname().partition(".")[0]
-    (folder / "slurm.conf").write_text(_CONFIG.format(host=host, ports=free_ports(2), folder=folder))
+    (folder / "slurm.conf").write_text(_CONFIG.format(host=host, ports=ports, folder=folder))
     # GPUs in name only, so that jobs can ask for them.
     (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-1]\n")
     for name in ("gpu0", "gpu1"):
@@ -113,7 +113,7 @@ def running_slurm(patch):
         for name in os.environ.keys() - outside_slurm(os.environ).keys():
             patch.delenv(name)
         patch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-        _write_config(folder)
+        _write_config(folder, cleanup.enter_context(reserved_ports(2)))
         files = [f"--{kind}-file={folder}/munge.{kind}" for kind in ("key", "pid", "seed")]
         cleanup.enter_context(_daemon(folder, "munged", "-F", "--force", f"--socket={folder}/munge.socket", *files))
         wait_until((folder / "munge.socket").exists, logs)

@@ -14,6 +14,7 @@ from PIL import Image
 
 from refgen.speakers.pretrained.subwords import Subwords
 from refgen.text import normalise
+from refgen.training.distributed.launch import reserved_port
 from support.vision_language import SIDE, save_tiny
 
 pytest.importorskip("openai", reason="needs refgen[served]")
@@ -28,12 +29,12 @@ BOXES = [(0, 0, 12, 12), (16, 2, 14, 26), (3, 18, 26, 12), (9, 9, 9, 9)]
 
 @contextmanager
 def serving(model):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     command = [sys.executable, "-m", "transformers.cli.transformers", "serve", model, "--device=cpu"]
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1"}
-    with subprocess.Popen([*command, "--host=127.0.0.1", f"--port={port}"], env=environment) as process:
+    with (
+        reserved_port() as port,
+        subprocess.Popen([*command, "--host=127.0.0.1", f"--port={port}"], env=environment) as process,
+    ):
         try:
             while not _listens(port):
                 assert process.poll() is None

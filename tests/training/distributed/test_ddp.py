@@ -68,9 +68,8 @@ def folder(toy, on_toy, seed_run, transformer_run, tmp_path_factory):
         "heard as it is": (command("mrt", "heard", f"--strategy.reward=cider+listener({folder / 'listener'})"), {}),
         "diverged": (command("mle --optimizer.lr=1e38", "diverged"), {}),
     }
-    ports, log = cluster.free_ports(len(cases)), folder / "log"
-    ranks = [start(cluster.as_rank, rank, cases, ports, folder, log=log) for rank in range(2)]
-    assert finish(*ranks) == [0, 0], log.read_text()
+    log = folder / "log"
+    assert cluster.on_two_ranks(cases, folder, log) == [0, 0], log.read_text()
     single = gradients("alone") | {"fewer": (command(longer, "fewer"), {})}
     assert finish(start(cluster.alone, single, folder, log=log)) == [0], log.read_text()
     return folder

@@ -45,12 +45,11 @@ def test_sharded_ranks_train_from_a_seed_model_on_lightnings_nccl_branch(tmp_pat
         file.write_text(file.read_text().replace("/elsewhere", str(tmp_path)))
     command = ["train", "mrt", "--init_from=runs/vlm", "--speaker.model=tiny", "--strategy.kl=0.1", "--out=run", *QUIET]
     command += ["--data.batch_size=4", "--trainer.max_steps=2", "--trainer.strategy=fsdp"]
-    arguments = {"nccl": (command, {})}, cluster.free_ports(1), tmp_path
     log = tmp_path / "log"
 
-    ranks = [start(cluster.as_rank_under_nccl, rank, *arguments, log=log) for rank in range(2)]
+    statuses = cluster.on_two_ranks({"nccl": (command, {})}, tmp_path, log, cluster.as_rank_under_nccl)
 
-    assert finish(*ranks) == [0, 0], log.read_text()
+    assert statuses == [0, 0], log.read_text()
     assert torch.load("nccl.0.pt")["status"] == 0, log.read_text()
     assert torch.load(Run(tmp_path / "run").last)["global_step"] == 2
 

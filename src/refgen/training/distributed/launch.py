@@ -6,12 +6,13 @@ Lightning's own launcher would repeat the whole command line in each rank, be it
 import logging
 import multiprocessing
 import os
+import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch.multiprocessing
-from pytorch_lightning.plugins.environments import LightningEnvironment
 from torch.multiprocessing import ProcessContext, ProcessExitedException
 
 from refgen.errors import RefgenError, require
@@ -21,6 +22,7 @@ from refgen.training.distributed.environment import RankLost
 from refgen.training.signals import StopRequests, stop_with_parent
 
 _MEETING_PLACE = ("MASTER_ADDR", "MASTER_PORT", "NODE_RANK")
+_LOOPBACK = "127.0.0.1"
 _SECONDS_BETWEEN_POLLS = 0.2
 
 
@@ -40,21 +42,31 @@ def launch(work: Callable[[], None], devices: int, nodes: int, requests: StopReq
         f"trainer.num_nodes is {nodes}, and nothing has started the other machines. Use --on slurm, srun or "
         f"torchrun, or run this on each of them with {', '.join(_MEETING_PLACE)} set.",
     )
-    meeting_place = {}
-    if nodes == 1:
-        port = LightningEnvironment().main_port
-        meeting_place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "NODE_RANK": "0"}
     error_queue = multiprocessing.get_context("spawn").SimpleQueue()
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
     requests.held = True
-    ranks = torch.multiprocessing.start_processes(
-        _as_rank, args=(work, devices, meeting_place, error_queue), nprocs=devices, join=False
-    )
-    bad_exit = _wait_for(ranks, requests)
+    with reserved_port() as port:
+        meeting_place = {"MASTER_ADDR": _LOOPBACK, "MASTER_PORT": str(port), "NODE_RANK": "0"} if nodes == 1 else {}
+        ranks = torch.multiprocessing.start_processes(
+            _as_rank, args=(work, devices, meeting_place, error_queue), nprocs=devices, join=False
+        )
+        bad_exit = _wait_for(ranks, requests)
     errors = []
     while not error_queue.empty():
         errors.append(error_queue.get())
     _raise_cause(errors, bad_exit, signalled=bool(requests.received))
+
+
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """Find a free port, and keep the system from handing it to another program until the block ends.
+
+    The first rank listens only after seconds of imports. It can share the port with a socket that never listens.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((_LOOPBACK, 0))
+        yield holder.getsockname()[1]
 
 
 def _wait_for(ranks: ProcessContext, requests: StopRequests) -> ProcessExitedException | None:
