@@ -257,7 +257,7 @@ def _attach_callbacks(
         checkpoints,  # It goes last, so that it saves the others' state when that is at rest.
     ]
     if not trainer.progress_bar_callback:
-        callbacks.insert(0, TimeLeft(strategy.steps))
+        callbacks.insert(0, TimeLeft(strategy.steps, checkpoints.limits))
     trainer.callbacks = callbacks  # type: ignore[attr-defined]
     return checkpoints, validation
 

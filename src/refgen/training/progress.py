@@ -12,6 +12,7 @@ from refgen.errors import require
 from refgen.runs.checkpoint import is_own_best, load_checkpoint
 from refgen.runs.folder import CRITERIA, Run, criterion
 from refgen.runs.migration.resuming import upgrade_progress
+from refgen.strategies.optimizer import Steps
 
 
 @dataclass
@@ -141,6 +142,13 @@ class Limits:
         if 0 <= self.max_steps <= progress.step:
             return "trainer.max_steps"
         return "trainer.max_time" if out_of_time else None
+
+    def last_step(self, steps: Steps) -> int | None:
+        """Count the steps that a run takes at most, if its epochs or `max_steps` limit them."""
+        if self.max_steps < 0:
+            return steps.total
+        limit = max(self.max_steps, self.min_steps or 0, (self.min_epochs or 0) * steps.per_epoch)
+        return min(limit, steps.total or limit)
 
     def finished(self, progress: Progress) -> str | None:
         """Name the setting that ended a stored run for good. One that lacks its last validation has not ended."""
