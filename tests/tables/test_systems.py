@@ -65,6 +65,14 @@ def test_scores_without_an_interval_are_those_of_score(cli, toy, table):
         assert numbers(cells(key)["terse", "testA+testB"], "mean") == pytest.approx([scores[key]])
 
 
+def test_a_note_keeps_labels_with_commas_apart(cli, table):
+    groups = [f"{label}={file}" for label in ("Ours, small", "Ours, large") for file in ("terse.json", "last.json")]
+
+    printed = cli(*table, *groups, "terse.json", "--split=testA", "--metrics=cider").out
+
+    assert "The mean of 2 random seeds: Ours, small; Ours, large." in printed
+
+
 def test_files_with_one_label_are_averaged(cli, table):
     both = ["Both=terse.json", "Both=last.json"]
     printed = cli(*table, *both, "terse.json", "last.json", "--split=testA", "--spread=sd", "--stack").out

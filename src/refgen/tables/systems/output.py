@@ -151,10 +151,11 @@ class SystemsTable:
                     sizes = {len(each.outputs[label]) for each in self.blocks if label in each.outputs}
                     where = "" if len(sizes) == 1 else f" on {heading}"
                     labels_by_remark.setdefault(f"The mean of {len(outputs)} random seeds{where}", {})[label] = None
+        separator = "; " if any("," in label for label in self.labels) else ", "
         notes = []
         for remark, labels in labels_by_remark.items():
             is_of_all = len(labels) == len(self.labels) > 1
-            notes.append(f"{remark}: {'every row' if is_of_all else ', '.join(labels)}.")
+            notes.append(f"{remark}: {'every row' if is_of_all else separator.join(labels)}.")
         return notes
 
     def _legend(self) -> str:
