@@ -36,7 +36,7 @@ def table_file(tmp_path, **content):
 def test_the_shipped_tables_have_the_papers_rows_and_values():
     tables = {name: read_table(name) for name in shipped("table")}
     papers = {"table1", "table2", "table3", "figure1", "figure2", "semantic", "matrices", "distances"}
-    assert set(tables) == papers | {"diversity", "rates", "table3-tuned"}
+    assert set(tables) == papers | {"diversity", "rates", "table3-tuned", "partial-softmax"}
     for table in (table for table in tables.values() if table.seed_rows):
         assert "MLE continued" in [row.series or row.label for row in table.rows.values()]
     third = tables["table3"]
@@ -50,6 +50,14 @@ def test_the_shipped_tables_have_the_papers_rows_and_values():
     for table in tables.values():
         for data, values in table.published.items():
             assert all(seen.setdefault((data, *key), value) == value for key, value in values.items())
+
+
+def test_partial_softmax_shares_the_runs_and_the_claim_of_semantic():
+    whole, pair = read_table("semantic"), read_table("partial-softmax")
+
+    assert pair.rows == {name: whole.rows[name] for name in ("slr", "slr-partial-softmax")}
+    assert pair.decoding == whole.decoding
+    assert [(claim.higher, claim.than) for claim in pair.claims] == [(["slr-partial-softmax"], ["slr"])]
 
 
 def test_each_tuned_row_is_a_row_of_rates_and_shares_its_runs():
