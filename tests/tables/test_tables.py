@@ -14,7 +14,9 @@ from hypothesis import strategies as st
 
 from refgen import RefgenError
 from refgen.config.shipped import shipped
+from refgen.metrics.significance import Interval
 from refgen.results.scores import format_score
+from refgen.tables.cells import format_difference
 from refgen.tables.markup import csv_table, latex_table, latex_text, markdown_table
 from refgen.tables.output import write_table
 from refgen.tables.setting import Setting
@@ -264,3 +266,7 @@ def test_values_published_on_other_data_are_marked_without_a_list_of_data(toy, t
 def test_the_papers_data_is_known_by_its_content(refcoco):
     setting = Setting(read_table("table3"), replace(refcoco, name="refcoco+ in name only"), "resnet152.tv_in1k")
     assert (setting.data, setting.differences()) == ("refcoco", [])
+
+
+def test_a_negative_difference_has_a_minus_sign():
+    assert format_difference("cider", Interval(-0.05, -0.125, 0.025)) == "−0.050 [−0.125, +0.025]"

@@ -86,8 +86,13 @@ def _best_mean(score: str, cells: Sequence[Cell]) -> float | None:
 def format_difference(score: str, difference: Interval) -> str:
     """Format a difference and its interval, with signs."""
     digits = 0 if score in COUNTS else 3
-    value, low, high = (format_score(score, number, digits, signed=True) for number in difference)
+    value, low, high = (format_signed(score, number, digits) for number in difference)
     return f"{value} [{low}, {high}]"
+
+
+def format_signed(score: str, value: float, digits: int) -> str:
+    """Format a value with a plus sign or a minus sign, which is longer than a hyphen."""
+    return format_score(score, value, digits, signed=True).replace("-", "−")
 
 
 def listener_note(listener: "TrainedListener", tests: Sequence[tuple[Dataset, Sequence[Referent], str]]) -> str:

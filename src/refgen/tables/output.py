@@ -5,8 +5,8 @@ from pathlib import Path
 
 from refgen.files import atomic_file, write_text
 from refgen.results.plots import as_bytes
-from refgen.results.scores import MISSING, format_score, score_name
-from refgen.tables.cells import Spread, format_column, format_difference
+from refgen.results.scores import MISSING, score_name
+from refgen.tables.cells import Spread, format_column, format_difference, format_signed
 from refgen.tables.markup import LATEX_PACKAGES, csv_table, latex_table, markdown_table, markdown_text
 from refgen.tables.plot import table_plot
 from refgen.tables.values import Difference, FilledTable, Judgement
@@ -104,7 +104,7 @@ def _format_difference(filled: FilledTable, judgement: Judgement, difference: Di
     published = filled.published_difference(difference, claim.score)
     if published is not None:
         published_digits = _published_digits(filled, difference.split, claim.score)
-        text += f" ({format_score(claim.score, published, published_digits, signed=True)})"
+        text += f" ({format_signed(claim.score, published, published_digits)})"
     if len(claim.higher) > 1:
         text += f" for {filled.table.rows[difference.higher].label}"
     if len(claim.than) > 1:

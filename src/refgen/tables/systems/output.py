@@ -131,7 +131,7 @@ class SystemsTable:
         if label == self.scoring.baseline:
             return ""
         difference = block.differences.get((label, key))
-        return format_difference(key, difference).replace("-", "−") if difference else MISSING
+        return format_difference(key, difference) if difference else MISSING
 
     def _row_notes(self) -> list[str]:
         """Say which rows are means, how they were decoded, and what their signatures warn of."""
