@@ -55,6 +55,8 @@ class TextEncoder(nn.LSTM):
         """
         words, word_numbers = tokens.unique(return_inverse=True)
         word_gates = linear(embedding(words), self.weight_ih_l0, self.bias_ih_l0 + self.bias_hh_l0)
+        # Lightning turns autocast's cache off, so each position would cast this weight and its gradient again.
+        recurrent_weight = self.weight_hh_l0.to(word_gates.dtype)
         hidden = cell = self.weight_hh_l0.new_zeros(1, self.hidden_size)
         states = [hidden]  # the empty prefix's, and then those of the distinct prefixes of each length
         prefix_rows = torch.zeros_like(lengths)  # each sequence's row in `hidden` and `cell`
@@ -68,7 +70,7 @@ class TextEncoder(nn.LSTM):
             gates = word_gates.index_select(0, distinct_keys % len(words))
             if position > 0:
                 distinct_parents, parent_index = parents.unique_consecutive(return_inverse=True)
-                recurrent = linear(hidden.index_select(0, distinct_parents), self.weight_hh_l0)
+                recurrent = linear(hidden.index_select(0, distinct_parents), recurrent_weight)
                 gates = gates + recurrent.index_select(0, parent_index)
             hidden, cell = apply_gates(gates, cell.index_select(0, parents))
             last_rows = last_rows.where(~alive, prefix_rows + sum(map(len, states)))
