@@ -71,6 +71,14 @@ def test_garbage_is_collected_again_after_the_heavy_imports():
     assert result.stdout.split()[-1] == "True"
 
 
+@pytest.mark.system
+def test_a_command_that_has_loaded_triton_ends_without_a_list_of_leaks():
+    pytest.importorskip("triton")
+    script = "import torch._dynamo, triton.language; from refgen.cli.main import main; main(['describe', '--help'])"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stderr == ""
+
+
 def test_train_without_a_recipe_says_so(cli):
     assert "a RECIPE is required. See refgen train --help." in cli.refuses("train", "--seed=1")
 

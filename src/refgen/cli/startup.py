@@ -18,7 +18,17 @@ def tune_process() -> None:
     """
     if not any(name in os.environ for name in (*OPENMP, "OMP_WAIT_POLICY")):
         os.environ.update(OPENMP)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    """Freeze all objects, unless Triton 3.9 or later is loaded, which would print its frozen ones as leaks."""
+    triton_version = getattr(sys.modules.get("triton"), "__version__", "0.0")
+    major, minor, *_ = triton_version.split(".")
+    if (int(major), int(minor)) >= (3, 9):
+        gc.unfreeze()
+    else:
+        gc.freeze()
 
 
 @contextmanager
