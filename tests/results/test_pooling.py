@@ -111,6 +111,18 @@ def test_an_exports_pooled_file_scores_as_evaluate_did(cli, toy, seed_run, tmp_p
     assert cli.json("compare", "both.json", "mle", *flags, "--resamples=200")["cider"]["difference"] == 0
 
 
+@pytest.mark.system
+def test_an_exported_listener_is_pooled_as_its_run_is_and_takes_no_out(cli, toy, on_toy, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli("train", "listener", *on_toy, "--out=judge", "--trainer.max_steps=10")
+    cli("export", "judge", "--out=exported")
+    of_run = cli.json("evaluate", "judge", "--split=testA,testB")
+    command = ["evaluate", "exported", "--data", toy.path]
+    assert cli.json(*command, "--split=testA,testB")["human_accuracy"] == of_run["human_accuracy"]
+    for split in ("testA", "testA,testB"):
+        assert "Leave out --out" in cli.refuses(*command, "--split", split, "--out=said.json")
+
+
 def test_splits_that_were_decoded_differently_are_signed_with_both_decoders():
     first = Predictions({1: "left"}, {"decoding": "greedy", "backbone": "labels"})
     second = Predictions({2: "right"}, {"decoding": "beam3", "backbone": "labels", "trained_on": "other"})

@@ -11,7 +11,7 @@ from refgen.data.writers.predictions import write_predictions
 from refgen.errors import require
 from refgen.files import digest
 from refgen.inference.decoders import Decoding
-from refgen.inference.evaluate import Evaluation, evaluate, own_dataset, score_listener
+from refgen.inference.evaluate import Evaluation, evaluate, own_dataset, refuse_out_for_listener, score_listener
 from refgen.metrics.scores import Scorer
 from refgen.metrics.signed import score_predictions
 from refgen.runs.folder import Run
@@ -32,7 +32,7 @@ def evaluate_splits(
 ) -> tuple[Evaluation, list[Evaluation]]:
     """Evaluate each split as `evaluate` does, which also explains the arguments, and pool the results.
 
-    Each split is stored as if it had been evaluated alone. A model that is not a run also gets one file with the
+    Each split is stored as if it had been evaluated alone. A speaker that is not a run also gets one file with the
     predictions for all of them, which is `out` if that is given.
 
     Args:
@@ -52,7 +52,9 @@ def evaluate_splits(
     require(not out or not out.exists(), f"{out} exists. Give --out a new file.")
     parts = [evaluate(run, name, scorer, decoding, **options) for name in names]
     pooled = _pool(parts, scorer, meteor)
-    if not is_run:
+    if not pooled.predictions.expressions:
+        refuse_out_for_listener(pooled.model_path, out)
+    elif not is_run:
         file = out or _pooled_file(pooled, parts)
         write_predictions(file, pooled.predictions)
         log.info("The predictions for all of these splits are in %s.", file)

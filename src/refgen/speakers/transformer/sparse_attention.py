@@ -51,6 +51,7 @@ class Pairs:
         zeros = of_rows.new_zeros(len(self.columns))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")  # torch 2.11
             pattern = torch.sparse_csr_tensor(
                 self._row_offsets, self.columns, zeros, self._shape, check_invariants=False
             )
