@@ -28,7 +28,8 @@ class _SparseRead(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         index, columns = ctx.saved_tensors
         indices = torch.stack([index.flatten(), columns.flatten()])
-        d_rows = torch.sparse_coo_tensor(indices, gradient.flatten(), ctx.shape, check_invariants=False)
+        with torch.sparse.check_sparse_tensor_invariants(False):  # torch 2.11 warns despite the keyword for this.
+            d_rows = torch.sparse_coo_tensor(indices, gradient.flatten(), ctx.shape)
         return d_rows, None, None
 
 

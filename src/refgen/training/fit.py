@@ -47,14 +47,13 @@ from refgen.training.wandb_run import WandbRun
 
 log = logging.getLogger(__name__)
 
-# Lightning's and torch's advice about things that refgen does on purpose.
+# Lightning's advice about things that refgen does on purpose.
 _IGNORED_ADVICE = (
     ".*in eval mode at the start",
     ".*smaller than the logging interval",
     ".*LeafSpec",
     ".*checkpoint that ended before the epoch ended",
     ".*`srun` command is available",
-    "Sparse invariant checks are implicitly disabled",  # torch 2.11 says so even when the choice is explicit.
 )
 _SECONDS_BETWEEN_ATTEMPTS = 1.0
 

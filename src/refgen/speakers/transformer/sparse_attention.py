@@ -49,12 +49,9 @@ class Pairs:
     def dots(self, of_rows: Tensor, of_columns: Tensor) -> Tensor:
         """Compute each pair's dot product of its row's vector and its column's."""
         zeros = of_rows.new_zeros(len(self.columns))
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), torch.sparse.check_sparse_tensor_invariants(False):
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly disabled")  # torch 2.11
-            pattern = torch.sparse_csr_tensor(
-                self._row_offsets, self.columns, zeros, self._shape, check_invariants=False
-            )
+            pattern = torch.sparse_csr_tensor(self._row_offsets, self.columns, zeros, self._shape)
         return torch.sparse.sampled_addmm(pattern, of_rows, of_columns.T).values()
 
     def reduce_rows(self, values: Tensor, reduction: str) -> Tensor:
