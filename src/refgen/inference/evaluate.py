@@ -87,7 +87,6 @@ def evaluate(
             f"{opened.path} is a listener, and decodes nothing. "
             "Give it as --listener or --rerank with a speaker's run.",
         )
-        refuse_out_for_listener(opened.path, out)
         return _evaluate_listener(opened, dataset, split, device)
 
     model, cache = fit_to_data(opened, dataset, split, device)
@@ -102,11 +101,6 @@ def evaluate(
         signed = judge.judge(signed, predictions, dataset)
     destination.store_scores(signed, predictions)
     return Evaluation(opened.path, dataset, split, predictions, signed, judge, file)
-
-
-def refuse_out_for_listener(listener: Path, out: Path | None) -> None:
-    """Refuse a file for predictions, which a listener would leave unwritten."""
-    require(not out, f"{listener} is a listener, and gives no expressions. Leave out --out.")
 
 
 def own_dataset(name: Run | str | Path) -> Dataset:

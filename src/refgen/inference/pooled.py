@@ -11,7 +11,7 @@ from refgen.data.writers.predictions import write_predictions
 from refgen.errors import require
 from refgen.files import digest
 from refgen.inference.decoders import Decoding
-from refgen.inference.evaluate import Evaluation, evaluate, own_dataset, refuse_out_for_listener, score_listener
+from refgen.inference.evaluate import Evaluation, evaluate, own_dataset, score_listener
 from refgen.metrics.scores import Scorer
 from refgen.metrics.signed import score_predictions
 from refgen.runs.folder import Run
@@ -52,9 +52,7 @@ def evaluate_splits(
     require(not out or not out.exists(), f"{out} exists. Give --out a new file.")
     parts = [evaluate(run, name, scorer, decoding, **options) for name in names]
     pooled = _pool(parts, scorer, meteor)
-    if not pooled.predictions.expressions:
-        refuse_out_for_listener(pooled.model_path, out)
-    elif not is_run:
+    if not is_run and pooled.predictions.expressions:  # A listener has none.
         file = out or _pooled_file(pooled, parts)
         write_predictions(file, pooled.predictions)
         log.info("The predictions for all of these splits are in %s.", file)

@@ -74,8 +74,9 @@ def run(arguments: Namespace) -> None:
         predictions = evaluation.predictions
         is_rescored = benchmark and benchmark.dataset.rewritten
         require(
-            predictions.expressions or not (functions or arguments.per_item or is_rescored),
-            f"{arguments.run} is a listener, and gives no expressions. Leave out --score, --per-item and --protocol.",
+            predictions.expressions or not (arguments.out or functions or arguments.per_item or is_rescored),
+            f"{arguments.run} is a listener, and gives no expressions. "
+            "Leave out --out, --score, --per-item and --protocol.",
         )
         if benchmark and is_rescored:  # A run has stored the scores under its data set's own protocol.
             predictions = benchmark.items_of(replace(predictions, matched=True))
