@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from refgen.batches import blocks
 from refgen.data.dataset import Dataset
 from refgen.data.records import Predictions, Referent
 from refgen.data.scenes import ExampleSource
@@ -16,9 +17,9 @@ from refgen.inference.other_data import update_features
 from refgen.listeners import accuracy
 from refgen.listeners.base import ListenerScorer
 from refgen.metrics.scores import Scores
-from refgen.metrics.signed import SignedScores
+from refgen.metrics.signed import SignedScores, signature
 from refgen.runs.checkpoint import Model
-from refgen.runs.listeners import OpenedListener, Part, open_listener
+from refgen.runs.listeners import OpenedListener, Part, open_listener, part_names
 from refgen.runs.model_listener import ModelListener
 from refgen.runs.train_overlap import count_trained_photos, warn_of_trained_photos
 from refgen.runs.training_data import is_own_data
@@ -70,16 +71,16 @@ class TrainedListener:
         """Add this listener's accuracy on the predictions to the scores and the signature of `signed`."""
         texts = predictions.expressions
         referents = [referent for referent in dataset.annotations.referents if referent.ref_id in texts]
-        signature = signed.signature + self._signature(predictions, dataset, referents)
+        fields = self._signature_fields(dataset, referents, predictions.origin.get("photos"))
         if self.is_dependent(predictions):
-            signature += " (not independent)"
+            fields += " (not independent)"
             log.warning(
                 "The listener %s also trained or reranked this speaker, so the accuracy is too optimistic. "
                 "Judge with a separate run of scene-listener or listener.",
                 self.name,
             )
         scores = self.accuracies(dataset, referents, [normalise(texts[referent.ref_id]) for referent in referents])
-        return SignedScores(signed.scores | scores, signature)
+        return SignedScores(signed.scores | scores, signed.signature + fields)
 
     def hits(self, dataset: Dataset, referents: Sequence[Referent], expressions: Sequence[str]) -> list[float]:
         """Return, for each referent, the listener's hit on its expression, as `accuracy.hits` defines it."""
@@ -100,16 +101,27 @@ class TrainedListener:
             return f"{count} photos"
         return "unknown" if len(runs) < len(self.opened.parts) else None
 
-    def _signature(self, predictions: Predictions, dataset: Dataset, referents: Sequence[Referent]) -> str:
-        """Write the fields that this listener adds to a signature."""
-        signature = ""
+    def signature_alone(self, dataset: Dataset, referents: Sequence[Referent]) -> str:
+        """Write the signature of its accuracy on the references, in which no speaker has a part."""
+        backbones = [
+            part.model.backbone if isinstance(part, ModelListener) else name
+            for part, name in zip(self.opened.parts, part_names(self.name), strict=True)
+        ]
+        origin = {"decoding": "references", "backbone": "+".join(dict.fromkeys(backbones))}
+        if any(part.model.speaker.widths.keys() & set(blocks.LABELS) for part in self.opened.models):
+            origin["labels"] = "gold"
+        return signature(dataset, referents, origin) + self._signature_fields(dataset, referents)
+
+    def _signature_fields(self, dataset: Dataset, referents: Sequence[Referent], spoken_of: str | None = None) -> str:
+        """Write the fields that this listener adds to a signature. `spoken_of` identifies the speaker's photos."""
+        fields = ""
         seen = {_photos_seen(part, dataset, referents) for part in self.opened.parts}
         photos = "+".join(sorted(filter(None, seen)))
-        if photos and photos != predictions.origin.get("photos"):
-            signature += f"|judged on photos:{photos}"
+        if photos and photos != spoken_of:
+            fields += f"|judged on photos:{photos}"
         if trained_on := self.trained_on(dataset, referents):
-            signature += f"|listener trained on:{trained_on}"
-        return f"{signature}|listener:{self.opened.fingerprint}"
+            fields += f"|listener trained on:{trained_on}"
+        return f"{fields}|listener:{self.opened.fingerprint}"
 
 
 def _fresh_features(part: ModelListener, dataset: Dataset) -> FeatureCache | None:

@@ -1,6 +1,5 @@
 """Error analysis: rates of errors beside those of the references, and CIDEr for groups of referents, with intervals."""
 
-from bisect import bisect_right
 from collections import Counter
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from refgen.metrics.error_rules import ERRORS, flag_errors
 from refgen.metrics.shares import Share
 from refgen.metrics.significance import Interval, Resamples
 from refgen.metrics.tokenisers import tokeniser_of
+from refgen.results.sizes import SIZE_GROUPS, size_group
 from refgen.results.systems import MODEL_REFERENCES, REFERENCES, Lineup
 
 _RESAMPLES = 2000
@@ -23,8 +23,6 @@ FEWEST_IMAGES = 10
 
 _CATEGORIES_SHOWN = 8
 _OTHER_CATEGORIES = "all others"
-_SIZE_GROUPS = ("under 5%", "5–10%", "10–20%", "over 20%")
-_SIZE_LIMITS = (0.05, 0.1, 0.2)
 _DISTRACTOR_GROUPS = ("0", "1", "2", "3", "4 or more")
 
 _COLUMNS_AFTER_MEAN = ("low", "high", "difference", "difference_low", "difference_high")
@@ -148,11 +146,11 @@ class Analysis:
     def _groupings(self) -> dict[str, _Grouping]:
         categories = [self._category(referent) for referent in self._referents]
         distractor_groups: list[str | None] = [self._distractor_group(referent) for referent in self._referents]
-        size_groups = [self._size_group(referent) for referent in self._referents]
+        size_groups = [size_group(self._annotations, referent) for referent in self._referents]
         return {
             "kind": _group_by_kind(categories),
             "distractors of its category": _Grouping(distractor_groups, _DISTRACTOR_GROUPS),
-            "share of the photo": _Grouping(size_groups, _SIZE_GROUPS),
+            "share of the photo": _Grouping(size_groups, SIZE_GROUPS),
             "category": _group_by_category(categories),
         }
 
@@ -165,14 +163,6 @@ class Analysis:
         regions = self._annotations.regions_by_image[referent.image_id]
         distractors = sum(region.category_id == category_id for region in regions) - 1
         return _DISTRACTOR_GROUPS[min(distractors, len(_DISTRACTOR_GROUPS) - 1)]
-
-    def _size_group(self, referent: Referent) -> str | None:
-        photo = self._annotations.photos[referent.image_id]
-        if photo.size == UNKNOWN_SIZE:
-            return None
-        _, _, width, height = self._annotations.regions[referent.object_id].box
-        share = width * height / (photo.width * photo.height)
-        return _SIZE_GROUPS[bisect_right(_SIZE_LIMITS, share)]
 
 
 def _percentiles(values: np.ndarray) -> Interval:

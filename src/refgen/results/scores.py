@@ -29,6 +29,7 @@ NAMES = {
 COUNTS = ("vocabulary", "matched_vocabulary", "distinct_bigrams")
 """The scores that are whole numbers."""
 LISTENER_ACCURACY = "listener_accuracy"
+HUMAN_ACCURACY = "human_accuracy"
 MISSING = "n/a"
 
 _MOST_EXTRA_DIGITS = 3

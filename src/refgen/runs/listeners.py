@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import torch
@@ -150,8 +150,17 @@ def open_listener(name: str | Path, device: torch.device | str = "cpu") -> Opene
             `module.Class`, or a sum of those, as in `FIRST+0.5*SECOND`.
         device: Where it computes. A user's class is moved there if it is a `torch.nn.Module`.
     """
-    weights, names = zip(*_terms(name), strict=True)
-    return OpenedListener(tuple(_open_part(part, device) for part in names), weights)
+    return open_listeners([name], device)[0]
+
+
+def open_listeners(names: Sequence[str | Path], device: torch.device | str = "cpu") -> list[OpenedListener]:
+    """Open several listeners as `open_listener` does. They share any common part, and what it has computed."""
+    open_part = cache(lambda part: _open_part(part, device))
+    listeners = []
+    for name in names:
+        weights, parts = zip(*_terms(name), strict=True)
+        listeners.append(OpenedListener(tuple(map(open_part, parts)), weights))
+    return listeners
 
 
 def part_names(name: str | Path) -> list[str]:

@@ -37,7 +37,7 @@ def read_metrics(text: str) -> list[str]:
     return list(dict.fromkeys(metrics))
 
 
-def open_listeners(paths: Sequence[Path], device: str) -> dict[str, "TrainedListener"]:
+def open_judges(paths: Sequence[Path], device: str) -> dict[str, "TrainedListener"]:
     """Open each `--listener`, by the key of its column. Several are told apart by their names."""
     paths = list(dict.fromkeys(paths))
     if not paths:
@@ -60,10 +60,8 @@ def score_blocks(
         pooling: Whether each data set's splits are shown apart, together or both.
         meteor: None leaves METEOR's cells empty.
     """
-    labels = [entry.label for entry in entries]
     require(scoring.keys, "The table has no score. Give --metrics, --score or --listener.")
-    if scoring.baseline is not None:
-        require_among(scoring.baseline, labels, f"--baseline {scoring.baseline} is no row of: {', '.join(labels)}.")
+    scoring.check_baseline([entry.label for entry in entries])
     blocks = []
     for lineups in line_up_splits(entries, selection):
         outputs = [outputs_on(lineup, scoring) for lineup in lineups]

@@ -48,11 +48,11 @@ class Selection:
 def line_up_splits(entries: Sequence[Entry], selection: Selection) -> list[list[Lineup]]:
     """Load a lineup for each data set and split. Each system in it is a member, and has the label of its row."""
     datasets = _datasets(entries, selection.data)
-    chosen_splits = _chosen_splits(datasets, selection.split)
+    splits_of_each = chosen_splits(datasets, selection.split)
     benchmarks = [selection.protocol.on(dataset) for dataset in datasets]
     members = [_members_on(dataset, datasets, entries, may_cross=bool(selection.data)) for dataset in datasets]
     lineups = []
-    for dataset, splits, benchmark, its_members in zip(datasets, chosen_splits, benchmarks, members, strict=True):
+    for dataset, splits, benchmark, its_members in zip(datasets, splits_of_each, benchmarks, members, strict=True):
         require(its_members, f"None of these systems is for {dataset.path}. Leave that --data out.")
         lineups.append([part.under(benchmark) for part in _line_up(dataset, splits, its_members, selection.decoding)])
     return lineups
@@ -68,7 +68,7 @@ def _datasets(entries: Sequence[Entry], data: Sequence[Path]) -> list[Dataset]:
     return list({dataset.path.resolve(): dataset for dataset in datasets}.values())
 
 
-def _chosen_splits(datasets: Sequence[Dataset], split: str | None) -> list[str | None]:
+def chosen_splits(datasets: Sequence[Dataset], split: str | None) -> list[str | None]:
     """Give each data set those of the chosen splits that it has, in the form of `--split`."""
     if not split:
         return [None for _ in datasets]

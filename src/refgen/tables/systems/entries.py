@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from refgen.errors import RefgenError, require
@@ -70,16 +70,19 @@ def read_entries(words: Sequence[str], labels: Sequence[str] | None = None) -> l
             groups.append((label, [member]))
 
     names = iter(_names([members for label, members in groups if not label]))
-    entries = [Entry(label or next(names), members) for label, members in groups]
-    found = ", ".join(entry.label for entry in entries)
-    if labels:
-        require(len(labels) == len(entries), f"Give one --label for each of these {len(entries)} rows: {found}.")
-        entries = [replace(entry, label=label) for entry, label in zip(entries, labels, strict=True)]
+    labels = checked_labels([label or next(names) for label, _ in groups], labels)
+    return [Entry(label, members) for label, (_, members) in zip(labels, groups, strict=True)]
+
+
+def checked_labels(found: Sequence[str], given: Sequence[str] | None) -> Sequence[str]:
+    """Label the rows by `--label`, or else as they were `found`, and refuse two rows of one name."""
+    labels = given or found
+    require(len(labels) == len(found), f"Give one --label for each of these {len(found)} rows: {', '.join(found)}.")
     require(
-        len({entry.label for entry in entries}) == len(entries),
-        f"Two rows have one name, among: {', '.join(labels or [found])}. Give each its own, as LABEL=PATH.",
+        len(set(labels)) == len(labels),
+        f"Two rows have one name, among: {', '.join(labels)}. Give each its own, as LABEL=PATH.",
     )
-    return entries
+    return labels
 
 
 def _parse(word: str) -> tuple[str | None, list[Path], str | None]:

@@ -1,11 +1,12 @@
 """Lays the scored blocks of `refgen table` out as Markdown, LaTeX and CSV."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from refgen.data.protocols import ORIGINAL, protocol_of, references_per_referent
-from refgen.results.scores import MISSING, score_name
+from refgen.results.scores import HUMAN_ACCURACY, MISSING, score_name
 from refgen.runs.finding import short_names
 from refgen.tables.cells import Cell, Spread, format_column, format_difference, listener_note
 from refgen.tables.markup import LATEX_PACKAGES, csv_table, latex_table, markdown_table, markdown_text
@@ -17,11 +18,10 @@ CSV_COLUMNS = (
 )
 
 _REMARKS = {
-    "gold labels": "Given the objects' gold categories",
-    "|trained:unknown": "Trained on unknown photos",
-    "|not held out:": "Trained on some of the scored photos, which makes scores too high",
+    r"\|(trained|listener trained on):unknown": "Trained on unknown photos",
+    r"\|(not held out|listener trained on):\d": "Trained on some of the scored photos, which makes scores too high",
 }
-"""What a note says of the rows whose signatures hold each text."""
+"""What a note says of the rows whose signatures match each pattern."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class SystemsTable:
         lines: list[Sequence[str | float | None]] = [CSV_COLUMNS]
         for block in self.blocks:
             lineup = block.lineup
-            test = (str(lineup.dataset.path), protocol_of(lineup.dataset), lineup.split, len(lineup.referents))
+            test = (str(lineup.dataset.path), protocol_of(lineup.dataset), block.name, len(lineup.referents))
             for (label, key), cell in block.cells.items():
                 bounds = cell.interval[1:] if cell.interval else (None, None)
                 difference = block.differences.get((label, key), (None, None, None))
@@ -97,7 +97,7 @@ class SystemsTable:
         headings = []
         for block in self.blocks:
             dataset = block.lineup.dataset
-            heading = f"{names[dataset.path]} {block.lineup.split}" if len(paths) > 1 else block.lineup.split
+            heading = f"{names[dataset.path]} {block.name}" if len(paths) > 1 else block.name
             protocol = protocol_of(dataset)
             headings.append(heading if protocol == ORIGINAL else f"{heading} ({protocol})")
         return headings
@@ -120,11 +120,10 @@ class SystemsTable:
         columns = []
         for key in self.scoring.keys:
             cells = [block.cells.get((label, key), Cell({})) for label in self.labels]
-            columns.append([score_name(key), *format_column(key, cells, self.spread)])
+            heading = "Accuracy" if key == HUMAN_ACCURACY else score_name(key)
+            columns.append([heading, *format_column(key, cells, self.spread)])
             if self.scoring.baseline and key not in WITHOUT_INTERVAL:
-                columns.append(
-                    [f"Δ {score_name(key)}", *(self._difference(block, label, key) for label in self.labels)]
-                )
+                columns.append([f"Δ {heading}", *(self._difference(block, label, key) for label in self.labels)])
         return columns
 
     def _difference(self, block: Block, label: str, key: str) -> str:
@@ -138,7 +137,10 @@ class SystemsTable:
         labels_by_remark: dict[str, dict[str, None]] = {}
         for heading, block in zip(self._headings, self.blocks, strict=True):
             for label, outputs in block.outputs.items():
-                remarks = [remark for text, remark in _REMARKS.items() if text in "".join(block.signatures[label])]
+                signatures = "".join(block.signatures[label])
+                remarks = [remark for pattern, remark in _REMARKS.items() if re.search(pattern, signatures)]
+                if "gold labels" in signatures and block.lineup.dataset.annotations.categories:
+                    remarks.insert(0, "Given the objects' gold categories")
                 for output in outputs:
                     origin = output.predictions.origin
                     if "decoding" in origin:
@@ -161,6 +163,10 @@ class SystemsTable:
     def _legend(self) -> str:
         has_groups = any(len(outputs) > 1 for block in self.blocks for outputs in block.outputs.values())
         sentences = []
+        if HUMAN_ACCURACY in self.scoring.keys:
+            sentences.append("Accuracy is the share of references from which a listener finds the object on its photo.")
+        if any(block.group for block in self.blocks):
+            sentences.append("A size is the share of the photo that the object's box covers.")
         if self.scoring.baseline:
             sentences.append(f"Δ is the paired difference from {self.scoring.baseline}.")
         if self.spread is Spread.INTERVAL or self.scoring.baseline:
@@ -172,7 +178,8 @@ class SystemsTable:
             sentences.append(f"Brackets hold a 95% interval over {over}.")
         if self.spread is Spread.DEVIATION and has_groups:
             sentences.append("± is the standard deviation over random seeds.")
-        if any(len(block.lineup.splits) > 1 for block in self.blocks):
+        is_pooled = any(len(block.lineup.splits) > 1 for block in self.blocks)
+        if is_pooled and HUMAN_ACCURACY not in self.scoring.keys:
             sentences.append("Pooled splits keep their own CIDEr weights.")
         sentences.append("The best mean is bold, which says nothing of significance.")
         return " ".join(sentences)

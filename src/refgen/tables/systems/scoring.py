@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from refgen.data.pooling import pool
 from refgen.data.records import Predictions, group_by
+from refgen.errors import require_among
 from refgen.metrics.diversity import bigram_ttr, cider_margin, novelty
 from refgen.metrics.functions import TextFunction
 from refgen.metrics.meteor import MeteorProcess
@@ -36,7 +37,7 @@ class Scoring:
     """What the user asks the cells to be.
 
     Attributes:
-        metrics: Some of `METRICS`.
+        metrics: Some of `METRICS`, or `HUMAN_ACCURACY` if the rows are listeners.
         functions: The functions of `--score`.
         listeners: By the key of their accuracy.
         baseline: The label of the row that the others are compared with.
@@ -53,6 +54,11 @@ class Scoring:
     def keys(self) -> list[str]:
         """The keys of all scores, in the order of their columns."""
         return [*self.metrics, *(function.key for function in self.functions), *self.listeners]
+
+    def check_baseline(self, labels: Sequence[str]) -> None:
+        """Refuse a baseline that is none of the rows."""
+        if self.baseline is not None:
+            require_among(self.baseline, labels, f"--baseline {self.baseline} is no row of: {', '.join(labels)}.")
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,7 @@ class Block:
         cells: By label and key.
         differences: Each row minus the baseline, by label and key.
         signatures: By label, that of each member.
+        group: The size of the lineup's objects, if it holds only those of one size.
     """
 
     lineup: Lineup
@@ -87,6 +94,12 @@ class Block:
     cells: dict[tuple[str, str], Cell]
     differences: dict[tuple[str, str], Interval]
     signatures: dict[str, list[str]]
+    group: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The name of its splits, and of its group if it has one."""
+        return f"{self.lineup.split}, {self.group}" if self.group else self.lineup.split
 
 
 def outputs_on(lineup: Lineup, scoring: Scoring) -> dict[str, list[Output]]:
@@ -139,7 +152,7 @@ def score_block(
         for key, of_members in _estimates(scorer, members, scoring).items():
             estimates[label, key] = of_members
             values = {index: estimate.value for index, estimate in enumerate(of_members)}
-            cells[label, key] = Cell(values, interval=_interval(key, of_members, scoring))
+            cells[label, key] = Cell(values, interval=interval_of(key, of_members, scoring))
         for key in WITHOUT_INTERVAL:
             if key in scoring.metrics:
                 cells[label, key] = _cell_without_interval(key, lineup, members)
@@ -166,7 +179,7 @@ def _estimates(scorer: ResampledScorer, members: Sequence[Output], scoring: Scor
     }
 
 
-def _interval(key: str, estimates: Sequence[Estimate], scoring: Scoring) -> Interval | None:
+def interval_of(key: str, estimates: Sequence[Estimate], scoring: Scoring) -> Interval | None:
     """Give the interval of a row's mean, within what its score can be. A user's function can be anything."""
     if not all(estimate.has_interval for estimate in estimates):
         return None
