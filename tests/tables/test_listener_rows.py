@@ -112,7 +112,7 @@ def test_sizes_part_the_referents_and_one_photo_gets_no_interval(cli, toy, table
 
 
 def test_sums_share_their_parts(cli, toy, table):
-    rows = [SIDES, f"Sum={DEAF}+0.5*{SIDES}", "--data", toy.path]
+    rows = [SIDES, f"Sum, w=0.5={DEAF}+0.5*{SIDES}", "--data", toy.path]
     cli(*table, DEAF, "--data", toy.path)
     sides = importlib.import_module("row_listeners").Sides
     before = sides.made
@@ -120,7 +120,7 @@ def test_sums_share_their_parts(cli, toy, table):
     cli(*table, *rows)
 
     assert sides.made == before + 1
-    assert cells()["Sum", "val"]["mean"] == cells()[SIDES, "val"]["mean"]
+    assert cells()["Sum, w=0.5", "val"]["mean"] == cells()[SIDES, "val"]["mean"]
 
 
 @pytest.mark.parametrize(
@@ -135,6 +135,7 @@ def test_sums_share_their_parts(cli, toy, table):
         ("--split=tesA", "testA"),
         (f"A={DEAF}", "Two rows have one name"),
         ("B=nowhere", "nowhere"),
+        ("B=", "names no listener"),
     ],
 )
 def test_bad_requests(cli, toy, table, words, message):

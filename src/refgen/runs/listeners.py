@@ -154,7 +154,7 @@ def open_listener(name: str | Path, device: torch.device | str = "cpu") -> Opene
 
 
 def open_listeners(names: Sequence[str | Path], device: torch.device | str = "cpu") -> list[OpenedListener]:
-    """Open several listeners as `open_listener` does. They share any common part, and what it has computed."""
+    """Open several listeners as `open_listener` does. A part that several of them have is loaded once."""
     open_part = cache(lambda part: _open_part(part, device))
     listeners = []
     for name in names:

@@ -113,7 +113,7 @@ def _sources(path: Path) -> Iterator[Source]:
         if has_speaker(run):
             yield run
         else:
-            log.warning("%s has no trained speaker, and gets no row.", run.path)
+            log.warning("%s has no trained speaker, and gets no row. For listeners, add --as-listeners.", run.path)
 
 
 def _is_another_seed(member: Member, group: Sequence[Member]) -> bool:

@@ -18,7 +18,7 @@ from refgen.results.scores import HUMAN_ACCURACY
 from refgen.results.sizes import SIZE_GROUPS, size_group
 from refgen.results.systems import Lineup
 from refgen.runs.features import dataset_of
-from refgen.runs.listeners import open_listeners
+from refgen.runs.listeners import open_listeners, part_names
 from refgen.tables.cells import Cell
 from refgen.tables.systems.build import Pooling
 from refgen.tables.systems.columns import Selection, chosen_splits
@@ -40,11 +40,13 @@ def read_listener_rows(words: Sequence[str], labels: Sequence[str] | None, devic
 
 
 def _parse(word: str) -> tuple[str, str]:
-    """Split an argument into its label and its listener. A path may hold `=` itself."""
-    label, _, name = word.partition("=")
-    if not label.strip() or not name or Path(word).expanduser().exists():
-        return word, word
-    return label.strip(), name
+    """Split an argument into its label and its listener. The label may hold `=`, and so may a path that exists."""
+    name = word
+    while any("=" in part and not Path(part).expanduser().exists() for part in part_names(name)):
+        name = name.partition("=")[2]
+    require(name, f"{word} names no listener. Write LISTENER or LABEL=LISTENER.")
+    label = word.removesuffix(name).removesuffix("=").strip()
+    return label or name, name
 
 
 def listener_blocks(rows: Rows, selection: Selection, scoring: Scoring, pooling: Pooling, by_size: bool) -> list[Block]:
