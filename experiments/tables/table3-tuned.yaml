@@ -1,8 +1,8 @@
 base: table3
-title: "Table 3, with each method at its better rate"
+title: "Table 3, with each method at its tuned rate"
 notes:
   - The paper does not say whether its values are against the original references or the extended ones.
-  - Each rate had the higher validation CIDEr in the table rates, with the LSTM on RefCOCO's labels.
+  - Each rate was chosen from the two of the table rates, by the validation CIDEr of one LSTM on RefCOCO's labels.
 rows:
   mle-continued: {train: continued --optimizer.lr 5e-5}
   scst: {train: scst --strategy.alpha 1 --optimizer.lr 2e-4, folder: scst-fast}
