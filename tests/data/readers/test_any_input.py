@@ -8,6 +8,7 @@ import io
 import json
 import math
 import pickle
+import tracemalloc
 
 import pytest
 from hypothesis import strategies as st
@@ -161,6 +162,25 @@ def test_any_damage_to_a_pickle(tmp_path, protocol):
     pickled = pickle.dumps(refs, protocol)
     spoiled = damaged(pickled).map(archive_with)
     assert fuzz_annotations(tmp_path / "a.zip", read_refer, archive_with(pickled), spoiled) >= LEAST_SHARE_READ
+
+
+@pytest.mark.parametrize(
+    "pickled",
+    [
+        pytest.param(pickle.EMPTY_LIST + pickle.LONG_BINPUT + (2**24).to_bytes(4, "little"), id="memo index"),
+        pytest.param(pickle.BYTEARRAY8 + (2**28).to_bytes(8, "little"), id="length"),
+    ],
+)
+def test_a_wrong_number_in_a_pickle_takes_no_memory(tmp_path, pickled):
+    path = save(tmp_path / "a.zip", archive(*world(), {"refcoco/refs(unc).p": pickled}))
+    tracemalloc.start()
+    try:
+        with pytest.raises(RefgenError, match="not a whole pickle"):
+            read_refer(path)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**24
 
 
 def assert_valid_predictions(predictions):

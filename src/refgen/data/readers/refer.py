@@ -76,7 +76,11 @@ def are_upright(archive: Annotations) -> bool:
 def _unpickle(content: bytes, name: str) -> Any:
     """Load only lists, dicts, strings and numbers, so that the pickle cannot run code."""
 
-    class PlainUnpickler(pickle.Unpickler):
+    # The unpickler in C makes room up to any memo index that it reads, so one damaged byte can fill the memory.
+    class PlainUnpickler(pickle._Unpickler):
+        dispatch = pickle._Unpickler.dispatch.copy()
+        del dispatch[pickle.BYTEARRAY8[0]]  # It would make room for any length.
+
         def find_class(self, module: str, attribute: str) -> Any:
             raise RefgenError(
                 f"{name} asks to load the Python object {module}.{attribute}, which could run code. "
