@@ -1,5 +1,7 @@
 """The names of the feature blocks that a speaker can ask for. docs/reference/features.md gives their shapes."""
 
+from collections.abc import Iterable
+
 BASIC = ("region", "image", "location")
 """The blocks that every speaker is given."""
 NEIGHBOURS = ("visual_difference", "location_difference", "location_rank")
@@ -24,3 +26,8 @@ FROM_ALL_OBJECTS = ("visual_difference", *LABELS, *OBJECTS)
 """The blocks that come from `ObjectTables`, which needs the features of the objects that nothing refers to."""
 AS_LABELS = {"region": "region_label", "image": "image_labels", "objects": "object_labels"}
 """What the blocks of the labels backbone hold."""
+
+
+def has_labels(names: Iterable[str]) -> bool:
+    """Check whether any of these blocks holds the objects' gold categories."""
+    return any(name in LABELS for name in names)

@@ -14,7 +14,7 @@ from refgen.inference.destinations import destination_of
 from refgen.inference.opening import OpenedModel, open_model
 from refgen.inference.other_data import fit_to_data
 from refgen.inference.predict import model_inputs, predict
-from refgen.inference.trained_listener import TrainedListener
+from refgen.inference.trained_listener import REFERENCES, TrainedListener
 from refgen.metrics.scores import Scorer
 from refgen.metrics.signed import SignedScores, score_predictions, signature
 from refgen.runs.evaluations import stored_split
@@ -23,7 +23,6 @@ from refgen.runs.folder import FORMAT, Run
 from refgen.runs.train_overlap import count_trained_photos, warn_of_trained_photos
 
 UNKNOWN_TRAINING_DATA = "unknown (these photos may not be held out)"
-_REFERENCES = "references"
 
 
 @dataclass(frozen=True)
@@ -143,16 +142,14 @@ def _evaluate_listener(opened: OpenedModel, dataset: Dataset, split: str, device
         fit_to_data(opened, dataset, split, device)  # This extracts them if they are missing.
     signed = score_listener(listener, dataset, dataset.split(split))
     if run := opened.run:
-        file = run.scores_file(stored_split(run, dataset, split), _REFERENCES)
+        file = run.scores_file(stored_split(run, dataset, split), REFERENCES)
         write_json(file, {"format": FORMAT, **signed.as_dict(), "weights": listener.model.fingerprint})
     return Evaluation(opened.path, dataset, split, Predictions({}), signed, listener)
 
 
 def score_listener(listener: TrainedListener, dataset: Dataset, referents: Sequence[Referent]) -> SignedScores:
     """Compute the accuracies of a run's listener on the referents' references."""
-    origin = {"decoding": _REFERENCES, **model_inputs(listener.model, listener.features(dataset), referents)}
+    origin = {"decoding": REFERENCES, **model_inputs(listener.model, listener.features(dataset), referents)}
     scores = {"referents": len(referents), **listener.accuracies(dataset, referents)}
-    listener_fields = f"|listener:{listener.model.fingerprint}"
-    if trained_on := listener.trained_on(dataset, referents):
-        listener_fields = f"|listener trained on:{trained_on}{listener_fields}"
+    listener_fields = listener.signature_fields(dataset, referents, origin.get("photos"))
     return SignedScores(scores, signature(dataset, referents, origin) + listener_fields)

@@ -113,7 +113,7 @@ def predict(
 def model_inputs(model: Model, cache: FeatureCache | None, referents: Sequence[Referent]) -> dict[str, str]:
     """Name what a model sees of the referents, for the signature."""
     inputs = {"backbone": model.backbone}
-    if model.speaker.widths.keys() & set(blocks.LABELS):
+    if blocks.has_labels(model.speaker.widths):
         inputs["labels"] = "gold"
     if cache and cache.weights:
         inputs["backbone_weights"] = cache.fingerprint

@@ -27,6 +27,9 @@ from refgen.text import normalise
 
 log = logging.getLogger(__name__)
 
+REFERENCES = "references"
+"""What stands in the place of a decoder's name where a listener is scored on the references."""
+
 
 @dataclass(frozen=True)
 class TrainedListener:
@@ -71,7 +74,7 @@ class TrainedListener:
         """Add this listener's accuracy on the predictions to the scores and the signature of `signed`."""
         texts = predictions.expressions
         referents = [referent for referent in dataset.annotations.referents if referent.ref_id in texts]
-        fields = self._signature_fields(dataset, referents, predictions.origin.get("photos"))
+        fields = self.signature_fields(dataset, referents, predictions.origin.get("photos"))
         if self.is_dependent(predictions):
             fields += " (not independent)"
             log.warning(
@@ -107,17 +110,17 @@ class TrainedListener:
             part.model.backbone if isinstance(part, ModelListener) else name
             for part, name in zip(self.opened.parts, part_names(self.name), strict=True)
         ]
-        origin = {"decoding": "references", "backbone": "+".join(dict.fromkeys(backbones))}
-        if any(part.model.speaker.widths.keys() & set(blocks.LABELS) for part in self.opened.models):
+        origin = {"decoding": REFERENCES, "backbone": "+".join(dict.fromkeys(backbones))}
+        if any(blocks.has_labels(part.model.speaker.widths) for part in self.opened.models):
             origin["labels"] = "gold"
-        return signature(dataset, referents, origin) + self._signature_fields(dataset, referents)
+        return signature(dataset, referents, origin) + self.signature_fields(dataset, referents)
 
-    def _signature_fields(self, dataset: Dataset, referents: Sequence[Referent], spoken_of: str | None = None) -> str:
-        """Write the fields that this listener adds to a signature. `spoken_of` identifies the speaker's photos."""
+    def signature_fields(self, dataset: Dataset, referents: Sequence[Referent], named_photos: str | None = None) -> str:
+        """Write the fields that this listener adds to a signature, which may have `named_photos` already."""
         fields = ""
         seen = {_photos_seen(part, dataset, referents) for part in self.opened.parts}
         photos = "+".join(sorted(filter(None, seen)))
-        if photos and photos != spoken_of:
+        if photos and photos != named_photos:
             fields += f"|judged on photos:{photos}"
         if trained_on := self.trained_on(dataset, referents):
             fields += f"|listener trained on:{trained_on}"

@@ -239,7 +239,7 @@ def _build_model(
     cache = data.cache
     has_listener = seed_card.get("listener", False) or strategy.listens
     speaker = Speaker.create(config, data.vocabulary, data.train.widths, has_listener)
-    sees_labels = cache.backbone == LABELS or speaker.widths.keys() & set(blocks.LABELS)
+    sees_labels = cache.backbone == LABELS or blocks.has_labels(speaker.widths)
     categories = tuple(data.dataset.annotations.categories.values()) if sees_labels else ()
     model = Model(speaker, data.vocabulary, cache.backbone, cache.fingerprint, categories=categories)
 

@@ -1,9 +1,10 @@
 """Builds the blocks of `refgen table` from the user's systems and options."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from refgen.errors import require, require_among
 from refgen.metrics.meteor import MeteorProcess
@@ -16,6 +17,8 @@ from refgen.tables.systems.scoring import METRICS, Block, Scoring, outputs_on, p
 if TYPE_CHECKING:
     from refgen.inference.trained_listener import TrainedListener
 
+Part = TypeVar("Part")
+
 
 class Pooling(Enum):
     """Whether the splits of a data set also get a block together."""
@@ -23,6 +26,12 @@ class Pooling(Enum):
     APART = "apart"
     BOTH = "both"
     TOGETHER = "together"
+
+    def shown(self, splits: list[Part], pool: Callable[[], Part]) -> list[Part]:
+        """List what gets a block, of a data set's `splits` and what `pool` makes of them."""
+        if len(splits) == 1 or self is Pooling.APART:
+            return splits
+        return [pool()] if self is Pooling.TOGETHER else [*splits, pool()]
 
 
 def read_metrics(text: str) -> list[str]:
@@ -65,9 +74,6 @@ def score_blocks(
     blocks = []
     for lineups in line_up_splits(entries, selection):
         outputs = [outputs_on(lineup, scoring) for lineup in lineups]
-        parts = list(zip(lineups, outputs, strict=True))
-        if len(lineups) > 1 and pooling is not Pooling.APART:
-            together = [pooled(lineups, outputs)]
-            parts = together if pooling is Pooling.TOGETHER else parts + together
+        parts = pooling.shown(list(zip(lineups, outputs, strict=True)), partial(pooled, lineups, outputs))
         blocks += [score_block(lineup, its_outputs, scoring, meteor) for lineup, its_outputs in parts]
     return blocks

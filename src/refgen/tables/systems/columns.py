@@ -65,6 +65,11 @@ def _datasets(entries: Sequence[Entry], data: Sequence[Path]) -> list[Dataset]:
         sources = [member.source for entry in entries for member in entry.members if run_of(member.source)]
         require(sources, "A predictions file does not say where its data set is. Add --data DATA.")
         datasets = [dataset_to_show([source], None) for source in sources]
+    return distinct(datasets)
+
+
+def distinct(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Keep one data set for each folder, however its path was spelt."""
     return list({dataset.path.resolve(): dataset for dataset in datasets}.values())
 
 

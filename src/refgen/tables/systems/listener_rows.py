@@ -21,7 +21,7 @@ from refgen.runs.features import dataset_of
 from refgen.runs.listeners import open_listeners, part_names
 from refgen.tables.cells import Cell
 from refgen.tables.systems.build import Pooling
-from refgen.tables.systems.columns import Selection, chosen_splits
+from refgen.tables.systems.columns import Selection, chosen_splits, distinct
 from refgen.tables.systems.entries import checked_labels
 from refgen.tables.systems.scoring import Block, Output, Scoring, interval_of
 
@@ -65,18 +65,16 @@ def listener_blocks(rows: Rows, selection: Selection, scoring: Scoring, pooling:
     for dataset, split in zip(datasets, chosen_splits(datasets, selection.split), strict=True):
         splits = [dataset.split(name) for name in split_names(dataset, split or "val")]
         together = sorted(referent for referents in splits for referent in referents)
-        if len(splits) > 1 and pooling is not Pooling.APART:
-            splits = [together] if pooling is Pooling.TOGETHER else [*splits, together]
-        lineups = [Lineup(dataset, referents, [], {}) for referents in splits]
+        lineups = [Lineup(dataset, referents, [], {}) for referents in pooling.shown(splits, together.copy)]
         parts = [part for lineup in lineups for part in _parts(lineup, by_size)]
         resolved = {label: _count_resolved(listener, dataset, together) for label, listener in rows.items()}
-        blocks += [replace(_block(lineup, rows, resolved, scoring), group=group) for group, lineup in parts]
+        blocks += [_block(lineup, group, rows, resolved, scoring) for group, lineup in parts]
     return blocks
 
 
 def _datasets(rows: Rows, data: Sequence[Path]) -> list[Dataset]:
     if data:
-        return [Dataset.open(path) for path in {path.resolve(): path for path in data}.values()]
+        return distinct([Dataset.open(path) for path in data])
     runs = [part.run for listener in rows.values() for part in listener.opened.models if part.run]
     require(runs, "None of these listeners is a run, so none says where the data set is. Add --data DATA.")
     return [dataset_of(runs, None)]
@@ -100,7 +98,7 @@ def _count_resolved(listener: TrainedListener, dataset: Dataset, referents: Sequ
     return {referent.ref_id: count for referent, count in zip(referents, counts.tolist(), strict=True)}
 
 
-def _block(lineup: Lineup, rows: Rows, resolved: _Hits, scoring: Scoring) -> Block:
+def _block(lineup: Lineup, group: str | None, rows: Rows, resolved: _Hits, scoring: Scoring) -> Block:
     """Estimate every listener's accuracy on the same resamples of the lineup's images."""
     referents = lineup.referents
     counts = np.array([[resolved[label][referent.ref_id] for label in rows] for referent in referents])
@@ -122,4 +120,4 @@ def _block(lineup: Lineup, rows: Rows, resolved: _Hits, scoring: Scoring) -> Blo
             differences[label, HUMAN_ACCURACY] = (estimates[label] - estimates[scoring.baseline]).interval
     outputs = {label: [Output(Predictions({}), {}, None)] for label in rows}
     signatures = {label: [listener.signature_alone(lineup.dataset, referents)] for label, listener in rows.items()}
-    return Block(lineup, outputs, cells, differences, signatures)
+    return Block(lineup, outputs, cells, differences, signatures, group)
